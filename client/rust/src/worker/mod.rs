@@ -1,0 +1,259 @@
+//! The worker: offers tools, and keeps a stream to the server open.
+
+mod call;
+mod outbox;
+mod stream;
+mod tool;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::stream::{BoxStream, StreamExt};
+use rustc_hash::FxHashMap;
+use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tonic::{Code, Status};
+use toolfan_proto::worker_service_client::WorkerServiceClient;
+use toolfan_proto::{Hello, ServerFrame, WorkerFrame};
+
+pub use self::call::Call;
+use self::stream::Stream;
+pub use self::tool::{IntoContent, Json, Tool, ToolError};
+use crate::{Error, MOST_MESSAGE_BYTES, Server, backoff};
+
+/// By name. Toolsets may share one.
+type Tools = Arc<FxHashMap<String, Vec<Arc<Tool>>>>;
+
+/// How a worker reaches the server. [`Server`] does it over gRPC.
+#[tonic::async_trait]
+pub trait Transport: Send + Sync + 'static {
+    /// Opens a stream on a new connection.
+    async fn open(
+        &self,
+        frames: BoxStream<'static, WorkerFrame>,
+    ) -> Result<BoxStream<'static, Result<ServerFrame, Status>>, Status>;
+}
+
+#[tonic::async_trait]
+impl Transport for Server {
+    async fn open(
+        &self,
+        frames: BoxStream<'static, WorkerFrame>,
+    ) -> Result<BoxStream<'static, Result<ServerFrame, Status>>, Status> {
+        let failed = |error: Error| {
+            Status::new(
+                if matches!(error, Error::Setup(_)) {
+                    Code::InvalidArgument
+                } else {
+                    Code::Unavailable
+                },
+                error.to_string(),
+            )
+        };
+        let mut stub = WorkerServiceClient::new(self.connect().await.map_err(failed)?)
+            .max_decoding_message_size(MOST_MESSAGE_BYTES + (1 << 20));
+        let request = self.request(frames).map_err(failed)?;
+        let opening: futures_util::future::BoxFuture<_> = Box::pin(stub.work(request));
+        Ok(opening.await?.into_inner().boxed())
+    }
+}
+
+/// A set of tools to offer.
+pub struct Worker {
+    hello: Hello,
+    heartbeat: Duration,
+    tools: Vec<Tool>,
+}
+
+struct Shared {
+    hello: Hello,
+    heartbeat: Duration,
+    tools: watch::Sender<Tools>,
+    transport: Box<dyn Transport>,
+    slots: Semaphore,
+    tasks: TaskTracker,
+    draining: CancellationToken,
+}
+
+impl Worker {
+    /// `name` is for people: a pod's name, for example.
+    pub fn new(name: impl Into<String>) -> Self {
+        let hello = Hello {
+            name: name.into(),
+            slots: 64,
+            max_frame_bytes: (MOST_MESSAGE_BYTES + (1 << 20)) as u32,
+            instance: format!("{:032x}", rand::random::<u128>()),
+            ..Hello::default()
+        };
+        Self { hello, heartbeat: Duration::from_secs(5), tools: Vec::new() }
+    }
+
+    /// Adds a tool.
+    pub fn tool(self, tool: Tool) -> Self {
+        self.tools([tool])
+    }
+
+    /// Adds tools.
+    pub fn tools(mut self, tools: impl IntoIterator<Item = Tool>) -> Self {
+        self.tools.extend(tools);
+        self
+    }
+
+    /// How many calls run at once. The default is 64.
+    pub fn slots(mut self, slots: u32) -> Self {
+        self.hello.slots = slots.clamp(1, 1 << 20);
+        self
+    }
+
+    /// How often each side shows that it is alive. Three misses end the stream. The default is 5 s.
+    pub fn heartbeat(self, every: Duration) -> Self {
+        Self { heartbeat: every.max(Duration::from_millis(10)), ..self }
+    }
+
+    /// Serves the other tools, with a warning, if the server cannot take some.
+    pub fn partial(mut self) -> Self {
+        self.hello.partial = true;
+        self
+    }
+
+    /// Has a server that has just started expect more workers, as after a restart.
+    pub fn returning(mut self) -> Self {
+        self.hello.returning = true;
+        self
+    }
+
+    /// Serves until SIGTERM or Ctrl-C, and then drains.
+    pub async fn run(self, server: Server) -> Result<(), Error> {
+        let mut stop = std::pin::pin!(shutdown_signal());
+        let running = tokio::select! {
+            started = self.start(server) => started?,
+            () = &mut stop => return Ok(()),
+        };
+        stop.await;
+        running.drain().await;
+        Ok(())
+    }
+
+    /// Returns once the tools can be called. It waits for a server that is down, and fails if the
+    /// server refuses the tools or the credentials.
+    pub async fn start(self, transport: impl Transport) -> Result<RunningWorker, Error> {
+        let shared = Arc::new(Shared {
+            slots: Semaphore::new(self.hello.slots as usize),
+            hello: Hello { heartbeat: Some(toolfan_proto::duration(self.heartbeat)), ..self.hello },
+            heartbeat: self.heartbeat,
+            tools: watch::Sender::new(index(self.tools)),
+            transport: Box::new(transport),
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+        });
+        let first = connect(&shared, false).await?;
+        Ok(RunningWorker {
+            task: AbortOnDropHandle::new(tokio::spawn(stay_connected(shared.clone(), first))),
+            shared,
+        })
+    }
+}
+
+/// A worker that is serving. Dropping it cuts its streams off, as a crash would.
+pub struct RunningWorker {
+    shared: Arc<Shared>,
+    task: AbortOnDropHandle<()>,
+}
+
+impl RunningWorker {
+    /// Replaces the tools on offer.
+    pub fn replace_tools(&self, tools: Vec<Tool>) {
+        self.shared.tools.send_replace(index(tools));
+    }
+
+    /// Takes no more calls, answers those that it has, and leaves.
+    pub async fn drain(self) {
+        self.shared.draining.cancel();
+        let _ = self.task.await;
+    }
+}
+
+impl Shared {
+    fn hello(&self, tools: &Tools, returning: bool) -> Hello {
+        let tools = tools.values().flatten().map(|tool| tool.spec.clone()).collect();
+        Hello { tools, returning: returning || self.hello.returning, ..self.hello.clone() }
+    }
+}
+
+fn index(tools: Vec<Tool>) -> Tools {
+    let mut named = FxHashMap::<_, Vec<_>>::default();
+    tools
+        .into_iter()
+        .for_each(|tool| named.entry(tool.spec.name.clone()).or_default().push(Arc::new(tool)));
+    Arc::new(named)
+}
+
+type Opened = (Stream, oneshot::Receiver<()>);
+
+async fn connect(shared: &Arc<Shared>, returning: bool) -> Result<Opened, Error> {
+    let (mut delays, mut last_cause) = (backoff(), String::new());
+    loop {
+        let status = match Stream::open(shared.clone(), returning).await {
+            Ok(opened) => return Ok(opened),
+            Err(status) => status,
+        };
+        // A worker that once served keeps trying: its credentials may be in the middle of a rotation.
+        let is_final = matches!(
+            status.code(),
+            Code::Unauthenticated
+                | Code::PermissionDenied
+                | Code::InvalidArgument
+                | Code::OutOfRange
+                | Code::Unimplemented
+        );
+        if is_final && !returning {
+            return Err(Error::Refused(status.into()));
+        }
+        let cause = crate::error::cause(&status);
+        if cause != last_cause {
+            tracing::warn!(cause, "cannot serve yet; trying again");
+            last_cause = cause;
+        }
+        tokio::time::sleep(delays.next().unwrap_or_default()).await;
+    }
+}
+
+async fn stay_connected(shared: Arc<Shared>, mut opened: Opened) {
+    let mut streams = JoinSet::new();
+    loop {
+        let (stream, replace) = opened;
+        streams.spawn(stream.serve());
+        while streams.try_join_next().is_some() {}
+        let next = async {
+            let _ = replace.await;
+            tokio::time::sleep(Duration::from_millis(rand::random_range(0..25))).await;
+            connect(&shared, true).await
+        };
+        match shared.draining.run_until_cancelled(next).await {
+            Some(Ok(next)) => opened = next,
+            Some(Err(_)) | None => break,
+        }
+    }
+    streams.join_all().await;
+    shared.tasks.close();
+    shared.tasks.wait().await;
+}
+
+/// Is ready after SIGTERM or Ctrl-C. It listens from when it is called, not from when it is polled.
+pub fn shutdown_signal() -> impl Future<Output = ()> {
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [SignalKind::terminate(), SignalKind::interrupt()]
+            .map(|kind| signal(kind).expect("these signals can be handled"))
+    };
+    #[cfg(windows)]
+    let signals = [tokio::signal::windows::ctrl_c().expect("Ctrl-C can be handled")];
+    async {
+        futures_util::future::select_all(
+            signals.map(|mut signal| Box::pin(async move { signal.recv().await })),
+        )
+        .await;
+    }
+}

@@ -1,0 +1,155 @@
+//! What one stream has to send, and the calls that it has yet to answer.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use toolfan_proto::{CallResult, Content, DEFAULT_MESSAGE_BYTES, Hello, Progress, WorkerFrame};
+
+use super::Call;
+
+const FRAME_TARGET: usize = 128 << 10;
+
+/// Past this, a call's newer progress replaces its older.
+const UNSENT_PROGRESS: usize = 256;
+const MOST_PROGRESS_BYTES: usize = 1024;
+
+pub struct Outbox(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    hello: Option<Hello>,
+    progress: VecDeque<Progress>,
+    /// At most one for each slot.
+    results: VecDeque<CallResult>,
+    drain: bool,
+    heartbeat: bool,
+    closed: bool,
+    most_bytes: usize,
+    running: FxHashMap<u64, Call>,
+    sender: Option<Waker>,
+}
+
+impl Outbox {
+    pub fn new(hello: Hello) -> Self {
+        Self(Mutex::new(State {
+            hello: Some(hello),
+            most_bytes: DEFAULT_MESSAGE_BYTES,
+            ..State::default()
+        }))
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.0.lock();
+        change(&mut state);
+        let sender = state.sender.take();
+        drop(state);
+        sender.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn hello(&self, hello: Hello) {
+        self.change(|state| state.hello = Some(hello));
+    }
+
+    pub fn drain(&self) {
+        self.change(|state| state.drain = true);
+    }
+
+    pub fn heartbeat(&self) {
+        self.change(|state| state.heartbeat = true);
+    }
+
+    pub fn limit_frames(&self, most_bytes: usize) {
+        self.0.lock().most_bytes = most_bytes;
+    }
+
+    pub fn begin(&self, call: &Call) {
+        self.0.lock().running.insert(call.raw().id, call.clone());
+    }
+
+    pub fn cancel(&self, id: u64) {
+        self.0.lock().running.get(&id).into_iter().for_each(Call::cancel);
+    }
+
+    /// The stream is gone, so nobody waits for its calls.
+    pub fn close(&self) {
+        self.change(|state| {
+            state.closed = true;
+            state.running.drain().for_each(|(_, call)| call.cancel());
+        });
+    }
+
+    pub fn progress(&self, mut progress: Progress) {
+        progress.message.truncate(progress.message.floor_char_boundary(MOST_PROGRESS_BYTES));
+        self.change(|state| {
+            let crowded = state.progress.len() >= UNSENT_PROGRESS;
+            match state
+                .progress
+                .iter_mut()
+                .rev()
+                .take_while(|_| crowded)
+                .find(|older| older.call_id == progress.call_id)
+            {
+                Some(older) => *older = progress,
+                None if state.running.contains_key(&progress.call_id) => {
+                    state.progress.push_back(progress)
+                }
+                None => {}
+            }
+        });
+    }
+
+    pub fn finish(&self, mut result: CallResult) {
+        self.change(|state| {
+            let size = result.encoded_len();
+            if size + 16 > state.most_bytes {
+                let limit = state.most_bytes;
+                let ended = if result.is_error { "failed" } else { "ran to its end" };
+                let text = format!("The call {ended}, but its result of {size} bytes is too large to return (the limit is {limit}).");
+                (result.content, result.is_error) = (vec![Content::text(text)], true);
+            }
+            if state.running.remove(&result.call_id).is_some() {
+                state.results.push_back(result);
+            }
+        });
+    }
+
+    /// Takes all that is ready and fits one frame.
+    pub fn poll_frame(&self, context: &mut Context) -> Poll<Option<WorkerFrame>> {
+        let mut state = self.0.lock();
+        if state.closed {
+            return Poll::Ready(None);
+        }
+        let mut frame = WorkerFrame {
+            hello: state.hello.take(),
+            drain: std::mem::take(&mut state.drain),
+            ..WorkerFrame::default()
+        };
+        let (budget, mut size) = (
+            state.most_bytes.min(FRAME_TARGET),
+            frame.hello.as_ref().map_or(0, Hello::encoded_len),
+        );
+        let mut fits = |length: usize| {
+            let is_first = size == 0;
+            size += length + 8;
+            is_first || size <= budget
+        };
+        while let Some(progress) =
+            state.progress.pop_front_if(|progress| fits(progress.encoded_len()))
+        {
+            frame.progress.push(progress);
+        }
+        // Once progress has not fitted nothing does, so no result overtakes its own progress.
+        frame.results.reserve(state.results.len());
+        while let Some(result) = state.results.pop_front_if(|result| fits(result.encoded_len())) {
+            frame.results.push(result);
+        }
+        if std::mem::take(&mut state.heartbeat) || size > 0 || frame.drain {
+            return Poll::Ready(Some(frame));
+        }
+        state.sender = Some(context.waker().clone());
+        Poll::Pending
+    }
+}

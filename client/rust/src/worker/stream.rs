@@ -1,0 +1,206 @@
+//! One stream to the server, and the calls that arrive on it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::sync::{oneshot, watch};
+use tonic::Status;
+use toolfan_proto::{self as proto, CallResult, Effect, ServerFrame};
+use tracing::Instrument;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use super::outbox::Outbox;
+use super::tool::Outcome;
+use super::{Call, Shared, Tool, Tools};
+use crate::trace;
+
+const WELCOME_WAIT: Duration = Duration::from_secs(30);
+
+pub struct Stream {
+    shared: Arc<Shared>,
+    outbox: Arc<Outbox>,
+    frames: BoxStream<'static, Result<ServerFrame, Status>>,
+    tools: watch::Receiver<Tools>,
+    /// Dropped once the worker should open another stream.
+    wanted: Option<oneshot::Sender<()>>,
+}
+
+impl Stream {
+    /// Returns once the server has welcomed the worker. The receiver is ready when the stream is
+    /// draining or gone.
+    pub async fn open(
+        shared: Arc<Shared>,
+        returning: bool,
+    ) -> Result<(Self, oneshot::Receiver<()>), Status> {
+        let mut tools = shared.tools.subscribe();
+        // Queued first, since a server may send no headers until it has read something.
+        let outbox = Arc::new(Outbox::new(shared.hello(&tools.borrow_and_update(), returning)));
+        let sent = outbox.clone();
+        let (wanted, replace) = oneshot::channel();
+        let mut opened =
+            Self { shared, outbox, frames: stream::empty().boxed(), tools, wanted: Some(wanted) };
+        let welcomed = async {
+            opened.frames = opened
+                .shared
+                .transport
+                .open(stream::poll_fn(move |context| sent.poll_frame(context)).boxed())
+                .await?;
+            while let Some(frame) = opened.frames.next().await.transpose()? {
+                let is_welcome = frame.welcome.is_some();
+                opened.receive(frame);
+                if is_welcome {
+                    return Ok(());
+                }
+            }
+            Err(Status::unavailable("the server ended the stream"))
+        };
+        tokio::time::timeout(WELCOME_WAIT, welcomed)
+            .await
+            .map_err(|_| Status::unavailable("the server sent no welcome"))??;
+        Ok((opened, replace))
+    }
+
+    pub async fn serve(mut self) {
+        let (shared, every) = (self.shared.clone(), self.shared.heartbeat);
+        let mut ticks = tokio::time::interval(every / 2);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut tools = self.tools.clone();
+        let outbox = self.outbox.clone();
+        let mut errands = std::pin::pin!(async {
+            let replace_tools = async {
+                while tools.changed().await.is_ok() {
+                    outbox.hello(shared.hello(&tools.borrow_and_update(), true));
+                }
+            };
+            tokio::select! {
+                () = replace_tools => {}
+                () = shared.draining.cancelled() => outbox.drain(),
+            }
+            std::future::pending::<()>().await;
+        });
+        let mut silent_ticks = 0;
+        loop {
+            tokio::select! {
+                biased;
+                frame = self.frames.next() => match frame {
+                    Some(Ok(frame)) => {
+                        silent_ticks = 0;
+                        self.receive(frame);
+                    }
+                    Some(Err(status)) => return tracing::warn!(cause = crate::error::cause(&status), "lost the server"),
+                    None => return,
+                },
+                _ = ticks.tick() => {
+                    silent_ticks += 1;
+                    if silent_ticks > 6 {
+                        return tracing::warn!("the server missed its heartbeats");
+                    }
+                    self.outbox.heartbeat();
+                }
+                () = &mut errands => {}
+            }
+        }
+    }
+
+    fn receive(&mut self, ServerFrame { welcome, calls, cancels, drain }: ServerFrame) {
+        if let Some(welcome) = welcome {
+            self.outbox.limit_frames(welcome.max_frame_bytes as usize);
+            for (tool, reason) in welcome.refused {
+                tracing::warn!(tool = ?tool, reason = ?reason, "a tool was left out");
+            }
+        }
+        let (tools, now) = (self.tools.borrow().clone(), Instant::now());
+        for call in calls {
+            let tool = tools
+                .get(&call.tool)
+                .and_then(|named| named.iter().find(|tool| tool.spec.toolset == call.toolset));
+            let call = Call::new(call, now, self.outbox.clone());
+            self.outbox.begin(&call);
+            self.shared.tasks.spawn(answer(self.shared.clone(), tool.cloned(), call));
+        }
+        cancels.into_iter().for_each(|id| self.outbox.cancel(id));
+        if drain {
+            self.wanted = None;
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.outbox.close();
+    }
+}
+
+async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
+    // The server counts slots for each stream, and during a drain there are two.
+    let slot = match shared.slots.try_acquire() {
+        Ok(slot) => Some(slot),
+        Err(_) => tokio::select! {
+            slot = shared.slots.acquire() => slot.ok(),
+            () = call.cancelled() => None,
+        },
+    };
+    let outcome = match tool {
+        None => Err("Not executed: the worker no longer offers this tool.".into()),
+        Some(_) if call.is_cancelled() || call.time_left().is_zero() => {
+            Err("Not executed: the call was cancelled or timed out first.".into())
+        }
+        Some(tool) => run(&tool, &call).instrument(span(call.raw())).await,
+    };
+    drop(slot);
+    let call_id = call.raw().id;
+    call.outbox().finish(match outcome {
+        Ok(content) => CallResult { call_id, content, is_error: false, outcome_unknown: false },
+        Err(error) => CallResult {
+            call_id,
+            content: error.content,
+            is_error: true,
+            outcome_unknown: error.outcome_unknown,
+        },
+    });
+}
+
+async fn run(tool: &Tool, call: &Call) -> Outcome {
+    let is_read = tool.spec.effect() == Effect::Read;
+    let running = AssertUnwindSafe(async { (tool.handler)(call.clone()).await }).catch_unwind();
+    let outcome = tokio::select! {
+        biased;
+        outcome = running => outcome,
+        () = call.cancelled(), if is_read && !tool.stops_itself => Ok(Err("The call was cancelled.".into())),
+    };
+    // A panic's message may hold what the model should not read, and the panic hook has shown it.
+    let crashed = if is_read {
+        "The tool crashed."
+    } else {
+        "The tool crashed part way. It may have taken effect: check before repeating it."
+    };
+    let outcome = outcome.unwrap_or_else(|_| Err(crashed.into()));
+    if outcome.is_err() && !call.raw().traceparent.is_empty() {
+        tracing::Span::current().record("otel.status_code", "error");
+    }
+    outcome
+}
+
+fn span(call: &proto::Call) -> tracing::Span {
+    if call.traceparent.is_empty() {
+        return tracing::Span::none();
+    }
+    let span = tracing::info_span!(
+        parent: None,
+        "tool",
+        otel.name = call.tool,
+        otel.kind = "consumer",
+        otel.status_code = tracing::field::Empty,
+        gen_ai.tool.name = call.tool,
+    );
+    // It fails only where no OpenTelemetry layer is installed, and then there is no trace to join.
+    if !span.is_disabled()
+        && let Err(error) = span.set_parent(trace::extract(&call.traceparent, &call.tracestate))
+    {
+        tracing::trace!(%error, "the call's trace is not continued");
+    }
+    span
+}
