@@ -1,0 +1,171 @@
+//! Checks a call's input in place, without building a tree of it.
+
+use jsonschema::json::{Array, JsonText, JsonTextNode, Node, Object};
+use smallvec::SmallVec;
+
+use super::{Definition, Listing};
+use crate::{text::clip, turn::Footprint};
+
+/// A longer list of keys counts as its whole scope.
+const MOST_KEYS: usize = 64;
+
+/// Listing every error takes memory in proportion to the input, so large ones get the first alone.
+const LIST_ERRORS_BELOW: usize = 16 << 10;
+
+/// Whether each definition, by its digest, accepts an input.
+#[derive(Debug, Clone, Default)]
+pub struct Verdicts(SmallVec<[(u128, bool); 1]>);
+
+impl Verdicts {
+    /// Validates `input` again only against a definition that came after the call was checked.
+    pub fn accepts(&mut self, definition: &Definition, input: &str) -> bool {
+        if let Some((_, verdict)) = self.0.iter().find(|(digest, _)| *digest == definition.digest) {
+            return *verdict;
+        }
+        let verdict =
+            JsonText::parse(input.as_bytes()).is_ok_and(|input| definition.accepts(input.root()));
+        self.0.push((definition.digest, verdict));
+        verdict
+    }
+}
+
+pub struct Checked {
+    pub footprint: Footprint,
+    /// What is wrong with the input, if no definition accepts it.
+    pub verdicts: Result<Verdicts, String>,
+}
+
+impl Listing {
+    pub fn check(&self, input: &str, most_depth: usize) -> Checked {
+        let document = JsonText::parse(input.as_bytes());
+        let root = document.as_ref().ok().map(|document| document.root());
+        let too_deep = || format!("it is nested more than {most_depth} levels deep");
+        let verdicts = match (&document, root) {
+            (Err(error), _) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
+            (Err(error), _) => Err(unreadable(input, error)),
+            (_, Some(root)) if root.as_object().is_none() => {
+                Err(format!("it must be a JSON object, not {}", root.json_type()))
+            }
+            (_, Some(root)) if input.len() > 2 * most_depth && is_deeper(root, most_depth) => {
+                Err(too_deep())
+            }
+            (_, root) => {
+                let judge =
+                    |tool: &Definition| (tool.digest, root.is_some_and(|root| tool.accepts(root)));
+                let verdicts = Verdicts(self.definitions.iter().map(|tool| judge(tool)).collect());
+                match root.filter(|_| verdicts.0.iter().all(|(_, accepted)| !accepted)) {
+                    Some(root) => Err(self.newest().objections(root, input.len())),
+                    None => Ok(verdicts),
+                }
+            }
+        };
+        Checked { footprint: self.footprint(root), verdicts }
+    }
+
+    fn footprint(&self, input: Option<JsonTextNode>) -> Footprint {
+        let mut footprint = Footprint::default();
+        for resource in &self.resources {
+            let key = input.filter(|_| !resource.key_pointer.is_empty());
+            let key = key.and_then(|input| follow(input, &resource.key_pointer));
+            let mut add = |key: Option<JsonTextNode>| {
+                footprint.add(&resource.scope, key.and_then(key_text).as_deref());
+            };
+            match key.and_then(|key| key.as_array()) {
+                Some(keys) if (1..=MOST_KEYS).contains(&keys.len()) => {
+                    keys.elements().map(Some).for_each(add)
+                }
+                _ => add(key),
+            }
+        }
+        footprint
+    }
+}
+
+impl Definition {
+    fn accepts(&self, input: JsonTextNode) -> bool {
+        self.validator.as_ref().is_none_or(|validator| validator.is_valid(input))
+    }
+
+    fn objections(&self, input: JsonTextNode, size: usize) -> String {
+        let errors: Vec<_> = match &self.validator {
+            Some(validator) if size < LIST_ERRORS_BELOW => {
+                validator.iter_errors(input).take(3).collect()
+            }
+            validator => {
+                validator.iter().filter_map(|validator| validator.validate(input).err()).collect()
+            }
+        };
+        let describe = |error: &jsonschema::ValidationError| {
+            let field = match error.instance_path().as_str() {
+                "" => "the input".to_owned(),
+                path => format!("`{}`", clip(&path[1..], 100)),
+            };
+            let rule = error.masked_with(field.as_str()).to_string();
+            let rule = if rule.contains(&field) { rule } else { format!("in {field}, {rule}") };
+            // Models often encode a list or an object twice.
+            let encoded =
+                error.instance().as_str().is_some_and(|text| text.starts_with(['[', '{']));
+            let hint = if encoded && error.kind().keyword() == "type" {
+                " (send the value itself, not a string)"
+            } else {
+                ""
+            };
+            format!("{}{hint}", clip(&rule, 300))
+        };
+        errors.iter().map(describe).collect::<Vec<_>>().join("; ")
+    }
+}
+
+fn unreadable(input: &str, error: &serde_json::Error) -> String {
+    // Skipping a value checks its grammar alone, and not its escapes or the range of its numbers.
+    if serde_json::from_str::<serde::de::IgnoredAny>(input).is_err() {
+        let echo = serde_json::json!({"INVALID_JSON": clip(input, 200)});
+        return format!("it is not valid JSON ({error}): {echo}");
+    }
+    let fields: std::collections::BTreeMap<String, &serde_json::value::RawValue> =
+        serde_json::from_str(input).unwrap_or_default();
+    let field = fields.iter().find(|(_, value)| JsonText::parse(value.get().as_bytes()).is_err());
+    let field = field.map_or("it".into(), |(name, _)| format!("`{}`", clip(name, 100)));
+    match error.to_string().starts_with("number") {
+        true => format!("{field} holds a number that is out of range"),
+        false => format!("{field} holds a lone surrogate, and must be valid Unicode"),
+    }
+}
+
+fn is_deeper(node: JsonTextNode, levels: usize) -> bool {
+    let inner = |child| is_deeper(child, levels - 1);
+    if let Some(object) = node.as_object() {
+        return levels == 0 || object.members().map(|(_, child)| child).any(inner);
+    }
+    node.as_array().is_some_and(|array| levels == 0 || array.elements().any(inner))
+}
+
+fn follow<'a>(input: JsonTextNode<'a>, pointer: &str) -> Option<JsonTextNode<'a>> {
+    pointer.split('/').skip(1).try_fold(input, |node, token| {
+        if let Some(array) = node.as_array() {
+            return array.elements().nth(token.parse().ok()?);
+        }
+        let unescaped = token.contains('~').then(|| token.replace("~1", "/").replace("~0", "~"));
+        let token = unescaped.as_deref().unwrap_or(token);
+        node.as_object()?
+            .members()
+            .find(|(name, _)| AsRef::<str>::as_ref(name) == token)
+            .map(|(_, value)| value)
+    })
+}
+
+/// `7`, `7.0` and `"7"` name the same thing, and so do integers too long to tell apart as floats.
+fn key_text(key: JsonTextNode<'_>) -> Option<std::borrow::Cow<'_, str>> {
+    let text = key.as_string();
+    let number = match &text {
+        Some(text) if text.starts_with(|first: char| first.is_ascii_digit() || first == '-') => {
+            text.parse().ok()
+        }
+        Some(_) => None,
+        None => key.to_value().as_f64(),
+    };
+    number
+        .filter(|number: &f64| number.is_finite())
+        .map(|number| number.to_string().into())
+        .or(text)
+}

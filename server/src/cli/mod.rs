@@ -1,0 +1,149 @@
+//! The command line.
+
+mod demo;
+pub(crate) mod demo_tools;
+mod live;
+mod run;
+mod serve;
+mod target;
+mod timeline;
+mod tools;
+
+use std::io::{Read, Write};
+use std::{path::Path, process::ExitCode};
+
+use anyhow::Context;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::telemetry::Telemetry;
+use crate::{config, text};
+
+/// Runs the tool calls of a model's turn concurrently and returns the matched results.
+#[derive(Parser)]
+#[command(name = "toolfan", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a turn on demo tools, and compare it with running its calls one by one
+    Demo(demo::Args),
+    /// Run the service
+    Serve(serve::Args),
+    /// Execute a turn. The reply goes to stdout and progress to stderr
+    Run(run::Args),
+    /// List tools
+    Tools(tools::Args),
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    // It fails only if a provider is installed already.
+    let _ = crate::grpc::cryptography().install_default();
+    let matches = Cli::command().mut_subcommand("serve", config::with_settings).get_matches();
+    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command
+    {
+        Command::Demo(args) => block_on(None, "error", |telemetry| demo::demo(args, telemetry)),
+        Command::Serve(args) => serve::serve(args, matches.subcommand_matches("serve")),
+        Command::Run(args) => block_on(None, "warn", |telemetry| run::run(args, telemetry)),
+        Command::Tools(args) => block_on(None, "warn", |telemetry| tools::list(args, telemetry)),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            if let Some(usage) = error.downcast_ref::<clap::Error>() {
+                usage.exit();
+            }
+            eprintln!("toolfan: {}", text::printable(&format!("{error:#}"), 2000));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Runs a command with its runtime and telemetry, and flushes that afterwards.
+fn block_on<F>(
+    threads: Option<usize>,
+    log_level: &str,
+    command: impl FnOnce(crate::telemetry::Observer) -> F,
+) -> anyhow::Result<()>
+where
+    F: Future<Output = anyhow::Result<()>>,
+{
+    let threads =
+        threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let mut builder = if threads == 1 {
+        tokio::runtime::Builder::new_current_thread()
+    } else {
+        tokio::runtime::Builder::new_multi_thread()
+    };
+    let runtime = builder.worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let telemetry = Telemetry::start(log_level)?;
+        let outcome = command(telemetry.observer()).await;
+        telemetry.flush().await;
+        outcome
+    });
+    // A read of standard input, or an export to a collector that is down, may never return.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Reads a file, or standard input for `-`.
+fn read_input(path: &Path) -> anyhow::Result<String> {
+    if path != Path::new("-") {
+        return text::read_file(path);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin()
+        .read_to_end(&mut bytes)
+        .and_then(|_| text::decode(&bytes))
+        .context("cannot read standard input")
+}
+
+/// Writes a line to stdout. A reader that has had enough is no error.
+fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints JSON, indented, with the control characters that JSON itself allows escaped.
+fn print_json(json: &str) -> anyhow::Result<()> {
+    let indented = serde_json::from_str(json)
+        .and_then(|value: serde_json::Value| serde_json::to_string_pretty(&value));
+    let mut escaped = String::with_capacity(json.len());
+    for character in indented.as_deref().unwrap_or(json).chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => escaped.push(character),
+        }
+    }
+    print(escaped)
+}
+
+/// A provider's format, as a flag's value.
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FormatName {
+    Anthropic,
+    OpenaiChat,
+    OpenaiResponses,
+    Gemini,
+    BedrockConverse,
+}
+
+impl From<FormatName> for toolfan_proto::Format {
+    fn from(name: FormatName) -> Self {
+        match name {
+            FormatName::Anthropic => Self::Anthropic,
+            FormatName::OpenaiChat => Self::OpenaiChat,
+            FormatName::OpenaiResponses => Self::OpenaiResponses,
+            FormatName::Gemini => Self::Gemini,
+            FormatName::BedrockConverse => Self::BedrockConverse,
+        }
+    }
+}

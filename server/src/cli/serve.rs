@@ -1,0 +1,32 @@
+//! `toolfan serve`
+
+use std::path::PathBuf;
+
+use toolfan_client::shutdown_signal;
+
+use super::{block_on, print};
+use crate::{config::Config, server::Server};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// TOML file of settings, credentials, tools and backends
+    #[arg(long, env = "TOOLFAN_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn serve(args: Args, flags: Option<&clap::ArgMatches>) -> anyhow::Result<()> {
+    let config = Config::load(args.config.as_deref(), flags)?;
+    block_on(config.settings.threads, "info", async |observer| {
+        let (stop, exit_with_stdin) = (shutdown_signal(), config.settings.exit_with_stdin);
+        let server = Server::start(config, observer).await?;
+        print(format_args!("listening on {}\nadmin on {}", server.address, server.admin_address))?;
+        let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+        tokio::select! {
+            // A second signal does not wait for running turns.
+            () = stop => server.shut_down(shutdown_signal()).await,
+            // Nor does a server whose parent has gone.
+            _ = tokio::io::copy(&mut input, &mut nowhere), if exit_with_stdin => server.shut_down(async {}).await,
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,245 @@
+//! The workers of one namespace, their slots, and the calls that wait for them.
+//!
+//! Nothing here waits for a peer: workers take their calls, and owners their notices.
+
+mod affinity;
+mod hedge;
+mod job;
+mod placement;
+mod session;
+mod sharing;
+mod state;
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+pub use self::affinity::{Affinity, Holder, Holders};
+pub use self::job::{Job, Notice, Owner, TicketId, Trail};
+pub use self::session::{Connection, Worker};
+use self::state::State;
+use crate::catalog::{Catalog, Definition, Listing};
+use crate::turn::{Reach, Report};
+
+pub struct Dispatcher {
+    state: Mutex<State>,
+    catalog: ArcSwap<Catalog>,
+    changes: watch::Sender<()>,
+    earlier_alarm: Notify,
+    linger: Duration,
+}
+
+/// A connected worker at one moment.
+pub struct WorkerView {
+    pub session: u64,
+    pub worker: Worker,
+    pub tools: Vec<Arc<Definition>>,
+    /// Slots taken by this replica's calls and, for a local worker, by any replica's.
+    pub taken: usize,
+    pub draining: bool,
+}
+
+/// The demand on a tool at one moment. Sums over replicas count everything once.
+#[derive(Default, Clone, Copy)]
+pub struct Load {
+    pub queued: usize,
+    pub running: usize,
+    /// Of the workers that are connected to this replica.
+    pub slots: usize,
+}
+
+impl Dispatcher {
+    /// `configured` tools are always listed, and may have their own wait for a worker.
+    pub fn new(
+        worker_wait: Duration,
+        linger: Duration,
+        configured: Vec<(Arc<Definition>, Option<Duration>)>,
+    ) -> Self {
+        let dispatcher = Self {
+            state: Mutex::new(State { worker_wait, ..State::default() }),
+            catalog: ArcSwap::default(),
+            changes: watch::Sender::new(()),
+            earlier_alarm: Notify::new(),
+            linger,
+        };
+        dispatcher.change_workers(|state, _| {
+            let keys = configured.iter().map(|(definition, _)| definition.key.clone()).collect();
+            for tool in configured {
+                let route = state.routes.entry(tool.0.key.clone()).or_default();
+                route.configured = Some(tool);
+            }
+            keys
+        });
+        dispatcher
+    }
+
+    pub fn catalog(&self) -> arc_swap::Guard<Arc<Catalog>> {
+        self.catalog.load()
+    }
+
+    /// Changes whenever workers or their tools do.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Submits jobs with their deadlines, and tells `issued` each one's tag and ticket.
+    pub fn submit(
+        &self,
+        jobs: impl Iterator<Item = (Arc<Job>, Instant)>,
+        now: Instant,
+        mut issued: impl FnMut(u64, TicketId),
+    ) {
+        self.update(|state| {
+            for (job, deadline) in jobs {
+                let tag = job.tag;
+                let id = state.issue(job, deadline, false);
+                issued(tag, id);
+                state.place(id.place, now);
+            }
+        });
+    }
+
+    /// When this returns, the ticket's last notice has been posted.
+    pub fn withdraw(&self, id: TicketId, now: Instant) {
+        self.update(|state| {
+            let Some(ticket) =
+                state.tickets.get(id.place).filter(|ticket| ticket.sequence == id.sequence)
+            else {
+                return;
+            };
+            let is_delivered = |(key, id): &(usize, u64)| {
+                state.sessions[*key].attempts.get(id).is_some_and(|a| a.delivered)
+            };
+            let reach = match ticket.orphaned_at {
+                _ if ticket.placements.iter().any(is_delivered) => Reach::Delivered,
+                Some(_) => Reach::NoWorker,
+                None => Reach::NoSlot,
+            };
+            state.end(id.place, Report::Withdrawn(reach), Vec::new(), now);
+        });
+    }
+
+    /// Ends waits, starts hedges and unlists abandoned tools, for as long as it is polled.
+    pub async fn keep_time(&self) {
+        let mut sweep = Instant::now();
+        loop {
+            let now = Instant::now();
+            let alarm = self.update(|state| {
+                state.ring_alarms(now);
+                state.alarms.first().map(|(at, _)| *at)
+            });
+            if now >= sweep {
+                sweep = now + Duration::from_millis(250);
+                self.change_workers(|state, now| {
+                    let expired = |route: &state::Route| {
+                        route.abandoned_at.is_some_and(|at| now - at >= self.linger)
+                    };
+                    state.routes.extract_if(|_, route| expired(route)).map(|(key, _)| key).collect()
+                });
+            }
+            let until = alarm.map_or(sweep, |alarm| alarm.min(sweep));
+            let _ = tokio::time::timeout_at(until, self.earlier_alarm.notified()).await;
+        }
+    }
+
+    pub fn workers(&self) -> Vec<WorkerView> {
+        let state = self.state.lock();
+        let view = |(_, session): (_, &state::Session)| WorkerView {
+            session: session.id,
+            worker: session.worker.clone(),
+            tools: session.offers.values().cloned().collect(),
+            taken: session.attempts.len(),
+            draining: session.draining,
+        };
+        state.sessions.iter().map(view).collect()
+    }
+
+    /// The load of every listed tool.
+    pub fn loads(&self) -> FxHashMap<Arc<str>, Load> {
+        let state = self.state.lock();
+        let mut loads: FxHashMap<Arc<str>, Load> = FxHashMap::default();
+        for (key, route) in &state.routes {
+            let sessions = route.sessions.iter().map(|key| &state.sessions[*key]);
+            let serving = sessions.filter(|session| !session.worker.remote && !session.draining);
+            loads.entry(key.clone()).or_default().slots =
+                serving.map(|session| session.worker.slots).sum();
+        }
+        for (_, ticket) in state.tickets.iter().filter(|(_, ticket)| !ticket.guest) {
+            if let Some(load) = loads.get_mut(&ticket.job.tool.key) {
+                *if ticket.placements.is_empty() { &mut load.queued } else { &mut load.running } +=
+                    1;
+            }
+        }
+        loads
+    }
+
+    /// How many calls this replica's turns and its peers still wait for.
+    pub fn open_calls(&self) -> usize {
+        self.state.lock().tickets.len()
+    }
+
+    /// How many results came late, twice or for no call.
+    pub fn ignored_results(&self) -> u64 {
+        self.state.lock().ignored_results
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let before = state.alarms.first().map(|(at, _)| *at);
+        let outcome = change(&mut state);
+        if state.alarms.first().is_some_and(|(at, _)| before.is_none_or(|before| *at < before)) {
+            self.earlier_alarm.notify_one();
+        }
+        outcome
+    }
+
+    /// Applies a change that returns the tools it affects, and lists those anew.
+    fn change_workers(&self, change: impl FnOnce(&mut State, Instant) -> FxHashSet<Arc<str>>) {
+        let now = Instant::now();
+        self.update(|state| {
+            let affected = change(state, now);
+            if affected.is_empty() {
+                return;
+            }
+            let mut catalog = Catalog::clone(&self.catalog.load());
+            for key in &affected {
+                match state.relist(key, now) {
+                    Some(listing) => catalog.tools.insert(key.clone(), listing),
+                    None => catalog.tools.remove(key),
+                };
+            }
+            self.catalog.store(Arc::new(catalog));
+            state.replace_waiting(&affected, now);
+            self.changes.send_replace(());
+        });
+    }
+}
+
+impl State {
+    fn relist(&mut self, key: &Arc<str>, now: Instant) -> Option<Arc<Listing>> {
+        let route = self.routes.get_mut(key)?;
+        let mut definitions: Vec<Arc<Definition>> = Vec::new();
+        for offered in
+            route.sessions.iter().filter_map(|session| self.sessions[*session].offers.get(key))
+        {
+            match definitions.iter().find(|known| known.digest == offered.digest) {
+                Some(known) => known.seen_at(offered.since()),
+                None => definitions.push(offered.clone()),
+            }
+        }
+        if definitions.is_empty() {
+            definitions.extend(route.configured.as_ref().map(|(definition, _)| definition.clone()));
+        }
+        if definitions.is_empty() {
+            route.abandoned_at.get_or_insert(now);
+        } else {
+            route.abandoned_at = None;
+            route.listing = Some(Arc::new(Listing::new(definitions)));
+        }
+        route.listing.clone()
+    }
+}

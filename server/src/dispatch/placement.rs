@@ -1,0 +1,230 @@
+//! Chooses the worker for a call, and the call for a free slot.
+
+use std::hash::BuildHasher;
+use std::{sync::Arc, time::Duration};
+
+use rustc_hash::FxBuildHasher;
+use tokio::time::Instant;
+
+use super::state::{SessionKey, State};
+use super::{Affinity, Holder};
+use crate::turn::{Reach, Report};
+
+/// How often a read may reach a worker.
+const MOST_ATTEMPTS: u32 = 3;
+
+/// How long a conversation waits for the worker that holds its state to reconnect.
+const HOLDER_WAIT: Duration = Duration::from_secs(3);
+
+/// What the workers of a tool can do for one call.
+#[derive(Default)]
+struct Prospects {
+    free: Option<SessionKey>,
+    capable: bool,
+    /// The largest frame of those workers that only the call's size rules out.
+    frame_limit: Option<usize>,
+}
+
+impl State {
+    /// Places a ticket that has no attempt under way, queues it, or ends it.
+    pub fn place(&mut self, place: usize, now: Instant) {
+        self.dequeue(place);
+        let job = &self.tickets[place].job;
+        let holder = match job.tool.stateful.then(|| job.owner.clone()) {
+            None => None,
+            Some(owner) => {
+                match self.holder(place, owner.affinity.get_or_init(Affinity::default)) {
+                    Ok(holder) => holder,
+                    Err(report) => return self.end(place, report, Vec::new(), now),
+                }
+            }
+        };
+        let instance = holder.map(|holder| holder.instance);
+        let prospects =
+            self.prospects(place, |worker| instance.as_ref().is_none_or(|only| only == worker));
+        let ticket = &mut self.tickets[place];
+        if prospects.capable {
+            if let Some(since) = ticket.orphaned_at.take() {
+                ticket.trail.without_worker += now - since;
+            }
+            self.set_alarm(place, None);
+            return match prospects.free {
+                Some(key) => self.assign(place, key),
+                None => self.enqueue(place, instance),
+            };
+        }
+        if let Some(limit) = prospects.frame_limit {
+            return self.end(place, Report::TooLarge { limit }, Vec::new(), now);
+        }
+        let since = *ticket.orphaned_at.get_or_insert(now);
+        let configured =
+            self.routes.get(&ticket.job.tool.key).and_then(|route| route.configured.as_ref()?.1);
+        let wait = configured.unwrap_or(self.worker_wait);
+        self.set_alarm(
+            place,
+            Some(since + if instance.is_some() { wait.min(HOLDER_WAIT) } else { wait }),
+        );
+        self.enqueue(place, instance);
+    }
+
+    fn prospects(&mut self, place: usize, admits: impl Fn(&Arc<str>) -> bool) -> Prospects {
+        let ticket = &mut self.tickets[place];
+        let mut prospects = Prospects::default();
+        let mut least = (true, usize::MAX);
+        for &key in self.routes.get(&ticket.job.tool.key).map_or(&[][..], |route| &route.sessions) {
+            let session = &self.sessions[key];
+            if !admits(&session.worker.instance) {
+                continue;
+            }
+            if session.can_run(ticket) {
+                prospects.capable = true;
+                let load =
+                    (session.worker.remote, (session.attempts.len() << 16) / session.worker.slots);
+                if load < least && session.has_room() {
+                    (least, prospects.free) = (load, Some(key));
+                }
+            } else if session.understands(ticket) {
+                prospects.frame_limit =
+                    prospects.frame_limit.max(Some(session.worker.max_frame_bytes));
+            }
+        }
+        prospects
+    }
+
+    /// The worker that a stateful call must go to, chosen now if it has none and one is there.
+    fn holder(&mut self, place: usize, affinity: &Affinity) -> Result<Option<Holder>, Report> {
+        let ticket = &mut self.tickets[place];
+        let tool = ticket.job.tool.key.clone();
+        let keys = self.routes.get(&tool).map_or(&[][..], |route| &route.sessions);
+        let sessions =
+            || keys.iter().map(|&key| &self.sessions[key]).filter(|session| !session.draining);
+        let is_there =
+            |instance: &str| sessions().any(|session| &*session.worker.instance == instance);
+        while let Some(holder) =
+            affinity.holder(&tool, is_there).filter(|_| !affinity.is_lost(&tool))
+        {
+            if is_there(&holder.instance) || (holder.used && holder.may_return) {
+                return Ok(Some(holder));
+            }
+            affinity.lose(&holder.instance);
+        }
+        if affinity.is_lost(&tool) {
+            return Err(Report::StateLost);
+        }
+        let chosen =
+            sessions().filter(|session| session.can_run(ticket)).min_by_key(
+                |session| match affinity.seed {
+                    Some(seed) => FxBuildHasher.hash_one((seed, &session.worker.instance, seed)),
+                    None => ((session.attempts.len() << 16) / session.worker.slots) as u64,
+                },
+            );
+        let holder = chosen.map(|session| Holder {
+            instance: session.worker.instance.clone(),
+            tools: session
+                .offers
+                .values()
+                .filter(|tool| tool.is_stateful())
+                .map(|tool| tool.key.clone())
+                .collect(),
+            may_return: session.worker.may_return,
+            used: false,
+        });
+        Ok(holder.inspect(|holder| affinity.hold(holder.clone())))
+    }
+
+    /// Gives the session's free slots to the calls that have waited longest.
+    pub fn refill(&mut self, key: SessionKey) {
+        while self.sessions[key].has_room() {
+            let oldest = self.oldest_for(key);
+            let session = &mut self.sessions[key];
+            if session.sharing.grant(session.id, oldest.is_some()) {
+                continue;
+            }
+            let Some(place) = oldest else { break };
+            self.assign(place, key);
+        }
+    }
+
+    fn oldest_for(&mut self, key: SessionKey) -> Option<usize> {
+        let session = &self.sessions[key];
+        let lanes = self.queues.iter().filter(|((tool, instance), _)| {
+            instance.as_ref().is_none_or(|only| *only == session.worker.instance)
+                && session.offers.contains_key(tool)
+        });
+        // Only `place` may end a wait for a worker, since it also chooses holders.
+        let mut fits = |place: usize| {
+            self.tickets[place].orphaned_at.is_none() && session.can_run(&mut self.tickets[place])
+        };
+        let heads = lanes.filter_map(|(_, queue)| queue.iter().find(|(_, place)| fits(**place)));
+        heads.min().map(|(_, place)| *place)
+    }
+
+    /// Looks again at the calls that wait for `tools`, whose workers have changed.
+    pub fn replace_waiting(&mut self, tools: &rustc_hash::FxHashSet<Arc<str>>, now: Instant) {
+        let queues = self.queues.iter().filter(|((tool, _), _)| tools.contains(tool));
+        let mut waiting: Vec<(u64, usize)> =
+            queues.flat_map(|(_, queue)| queue).map(|(s, p)| (*s, *p)).collect();
+        waiting.sort_unstable();
+        // Out of their queues first, so that each is looked at before a slot can be given to it.
+        waiting.iter().for_each(|&(_, place)| self.dequeue(place));
+        waiting.into_iter().for_each(|(_, place)| self.place(place, now));
+    }
+
+    /// An attempt has ended without an answer, and is out of its session already.
+    pub fn recover(
+        &mut self,
+        place: usize,
+        id: u64,
+        delivered: bool,
+        instance: &str,
+        now: Instant,
+    ) {
+        let ticket = &mut self.tickets[place];
+        ticket.placements.retain(|(_, attempt)| *attempt != id);
+        let (write, stateful) = (ticket.job.tool.write, ticket.job.tool.stateful);
+        if !ticket.placements.is_empty() {
+            return;
+        }
+        if delivered
+            && (write || stateful || ticket.guest || ticket.trail.attempts >= MOST_ATTEMPTS)
+        {
+            if stateful && let Some(affinity) = ticket.job.owner.affinity.get() {
+                affinity.lose(instance);
+            }
+            self.end(place, Report::Lost { stateful }, Vec::new(), now);
+        } else if ticket.guest {
+            self.end(place, Report::Withdrawn(Reach::NoSlot), Vec::new(), now);
+        } else {
+            self.place(place, now);
+        }
+    }
+
+    pub fn ring_alarms(&mut self, now: Instant) {
+        while let Some(&(_, id)) = self.alarms.first().filter(|(at, _)| *at <= now) {
+            self.set_alarm(id.place, None);
+            let ticket = &self.tickets[id.place];
+            match (&ticket.lane, ticket.job.owner.affinity.get()) {
+                (None, _) if ticket.job.tool.hedge => self.hedge(id.place),
+                (None, _) => {}
+                (Some((_, Some(instance))), Some(affinity)) => {
+                    affinity.lose(instance);
+                    self.end(id.place, Report::StateLost, Vec::new(), now);
+                }
+                _ => self.end(id.place, Report::Unavailable, Vec::new(), now),
+            }
+        }
+    }
+
+    fn hedge(&mut self, place: usize) {
+        let [(first, _)] = self.tickets[place].placements[..] else { return };
+        let slow = self.sessions[first].worker.instance.clone();
+        let free = self.prospects(place, |instance| *instance != slow).free;
+        let ticket = &mut self.tickets[place];
+        if let Some(key) = free
+            && self.routes.get_mut(&ticket.job.tool.key).is_some_and(|route| route.hedging.spend())
+        {
+            ticket.trail.hedged = true;
+            self.assign(place, key);
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! One worker's stream, as the dispatcher is told of it.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::task::Waker;
+
+use rustc_hash::FxHashSet;
+use tokio::time::Instant;
+use toolfan_proto::{Call, CallResult, Progress};
+
+use super::state::{FRAME_MARGIN, Session, SessionKey, State};
+use super::{Dispatcher, Notice};
+use crate::turn::{Reach, Report};
+use crate::{catalog::Definition, text::clip};
+
+/// Small frames let a cancel get ahead of the calls behind them.
+const FRAME_TARGET: usize = 128 << 10;
+
+const MOST_PROGRESS_BYTES: usize = 1024;
+
+#[derive(Debug, Clone)]
+pub struct Worker {
+    pub name: Arc<str>,
+    /// Names the worker's process.
+    pub instance: Arc<str>,
+    /// The worker chose its `instance`, and will give it again when it reconnects.
+    pub may_return: bool,
+    pub slots: usize,
+    pub max_frame_bytes: usize,
+    /// It is connected to another replica.
+    pub remote: bool,
+}
+
+/// What there is to send to a worker.
+#[derive(Default)]
+pub struct Outgoing {
+    pub calls: Vec<Call>,
+    pub cancels: Vec<u64>,
+    /// For a remote worker, the ids of the calls whose progress is wanted.
+    pub watched: Vec<u64>,
+    /// For a remote worker, its host may give the slots that it keeps to others.
+    pub release: bool,
+    /// The worker asked to drain and has answered everything.
+    pub drained: bool,
+}
+
+/// A connected worker. Dropping it counts the worker as lost.
+pub struct Connection {
+    pub(super) dispatcher: Arc<Dispatcher>,
+    pub(super) key: SessionKey,
+}
+
+impl Dispatcher {
+    pub fn connect(self: &Arc<Self>, worker: Worker, tools: Vec<Arc<Definition>>) -> Connection {
+        let key = self.update(|state| {
+            let id = state.next_number();
+            state.sessions.insert(Session {
+                id,
+                worker: worker.clone(),
+                offers: Default::default(),
+                attempts: Default::default(),
+                unsent: Default::default(),
+                cancels: Vec::new(),
+                sender: None,
+                draining: false,
+                sharing: Default::default(),
+            })
+        });
+        let connection = Connection { dispatcher: self.clone(), key };
+        connection.offer(worker, tools);
+        connection
+    }
+}
+
+impl Connection {
+    /// Replaces what the worker offers.
+    pub fn offer(&self, worker: Worker, tools: Vec<Arc<Definition>>) {
+        self.dispatcher.change_workers(|state, now| {
+            let affected = state.set_offers(self.key, tools);
+            state.sessions[self.key].worker = worker;
+            state.recall_unsent(self.key, now);
+            affected
+        });
+        self.dispatcher.update(|state| state.refill(self.key));
+    }
+
+    /// The worker wants no more calls.
+    pub fn drain(&self) {
+        self.dispatcher.change_workers(|state, now| {
+            let session = &mut state.sessions[self.key];
+            session.draining = true;
+            session.wake();
+            let affected = session.offers.keys().cloned().collect();
+            state.recall_unsent(self.key, now);
+            affected
+        });
+    }
+
+    pub fn receive(&self, progress: Vec<Progress>, results: Vec<CallResult>) {
+        let now = Instant::now();
+        self.dispatcher.update(|state| {
+            progress.into_iter().for_each(|progress| state.pass_progress(self.key, progress));
+            results.into_iter().for_each(|result| state.settle(self.key, result, now));
+            state.refill(self.key);
+            let session = &mut state.sessions[self.key];
+            if session.draining {
+                session.wake();
+            }
+        });
+    }
+
+    /// Takes what fits one frame. From here on its calls count as delivered. `sender` is woken
+    /// when there is more.
+    pub fn take(&self, sender: &Waker) -> Outgoing {
+        self.dispatcher.update(|state| {
+            let session = &mut state.sessions[self.key];
+            let budget = session.worker.max_frame_bytes.min(FRAME_TARGET);
+            let count = session.cancels.len().min(budget / 16);
+            let mut outgoing = Outgoing {
+                cancels: session.cancels.drain(..count).collect(),
+                ..Outgoing::default()
+            };
+            if !session.unsent.is_empty() {
+                state.deliver(self.key, budget, &mut outgoing);
+            }
+            let session = &mut state.sessions[self.key];
+            outgoing.release = session.unsent.is_empty() && session.sharing.release();
+            outgoing.drained = session.draining && session.attempts.is_empty();
+            session.sender = Some(sender.clone());
+            outgoing
+        })
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.dispatcher.change_workers(|state, now| {
+            let affected = state.set_offers(self.key, Vec::new());
+            let Session { attempts, worker, .. } = state.sessions.remove(self.key);
+            let mut open: Vec<_> = attempts
+                .into_iter()
+                .filter_map(|(id, a)| Some((id, a.ticket?, a.delivered)))
+                .collect();
+            open.sort_unstable();
+            for (id, place, delivered) in open {
+                state.recover(place, id, delivered, &worker.instance, now);
+            }
+            affected
+        });
+    }
+}
+
+impl State {
+    /// Returns the tools that were or are on offer.
+    fn set_offers(&mut self, key: SessionKey, tools: Vec<Arc<Definition>>) -> FxHashSet<Arc<str>> {
+        let offers =
+            tools.into_iter().map(|definition| (definition.key.clone(), definition)).collect();
+        let session = &mut self.sessions[key];
+        let old = std::mem::replace(&mut session.offers, offers);
+        for tool in old.keys() {
+            self.routes.entry(tool.clone()).or_default().sessions.retain(|known| *known != key);
+        }
+        for tool in session.offers.keys() {
+            self.routes.entry(tool.clone()).or_default().sessions.push(key);
+        }
+        old.into_keys().chain(session.offers.keys().cloned()).collect()
+    }
+
+    /// Takes back the calls that the worker has not been sent yet.
+    fn recall_unsent(&mut self, key: SessionKey, now: Instant) {
+        let session = &mut self.sessions[key];
+        let unsent = std::mem::take(&mut session.unsent).into_iter();
+        let recalled: Vec<_> =
+            unsent.filter_map(|id| Some((id, session.attempts.remove(&id)?.ticket?))).collect();
+        for (id, place) in recalled {
+            self.recover(place, id, false, "", now);
+        }
+    }
+
+    fn deliver(&mut self, key: SessionKey, budget: usize, outgoing: &mut Outgoing) {
+        let now = Instant::now();
+        let mut size = outgoing.cancels.len() * 11;
+        outgoing.calls.reserve(self.sessions[key].unsent.len().min(1024));
+        while let Some(&id) = self.sessions[key].unsent.front() {
+            let session = &mut self.sessions[key];
+            let attempt = session.attempts.get_mut(&id).expect("an unsent attempt holds a slot");
+            let place = attempt.ticket.expect("an unsent attempt ends with its ticket");
+            let ticket = &mut self.tickets[place];
+            if size > 0 && size + ticket.size + FRAME_MARGIN > budget {
+                break;
+            }
+            session.unsent.pop_front();
+            if ticket.deadline <= now {
+                // An expired call never starts. Its owner is about to withdraw it.
+                session.attempts.remove(&id);
+                ticket.placements.retain(|(_, attempt)| *attempt != id);
+                if ticket.guest {
+                    self.end(place, Report::Withdrawn(Reach::NoSlot), Vec::new(), now);
+                }
+                self.refill(key);
+                continue;
+            }
+            size += ticket.size + FRAME_MARGIN;
+            attempt.delivered = true;
+            session.sharing.use_grant();
+            let job = &ticket.job;
+            let timeout = Some(toolfan_proto::duration(ticket.deadline - now));
+            outgoing.calls.push(Call { id, timeout, ..job.call.clone() });
+            ticket.trail.attempts += 1;
+            ticket.trail.first_delivered.get_or_insert(now);
+            ticket.trail.worker = Some(session.worker.name.clone());
+            if job.tool.stateful
+                && let Some(affinity) = job.owner.affinity.get()
+            {
+                affinity.mark_used(&session.worker.instance);
+            }
+            let may_hedge = job.tool.hedge && !ticket.guest && ticket.trail.attempts == 1;
+            let hedge_after =
+                may_hedge.then(|| self.routes.get(&job.tool.key)?.hedging.delay()).flatten();
+            match (job.owner.watched.load(Relaxed), session.worker.remote) {
+                (true, true) => outgoing.watched.push(id),
+                (true, false) => self.announce_start(key, id),
+                (false, _) => {}
+            }
+            if let Some(delay) = hedge_after {
+                self.set_alarm(place, Some(now + delay));
+            }
+        }
+    }
+
+    pub(super) fn announce_start(&self, key: SessionKey, id: u64) {
+        let session = &self.sessions[key];
+        if let Some(place) = session.attempts.get(&id).and_then(|attempt| attempt.ticket) {
+            let (job, attempt) = (&self.tickets[place].job, self.tickets[place].trail.attempts);
+            job.owner.notices.post(Notice::Started {
+                tag: job.tag,
+                worker: session.worker.name.clone(),
+                attempt,
+            });
+        }
+    }
+
+    fn pass_progress(&self, key: SessionKey, Progress { call_id, message, fraction }: Progress) {
+        let attempt = self.sessions[key].attempts.get(&call_id).filter(|attempt| attempt.delivered);
+        let job = attempt.and_then(|attempt| attempt.ticket).map(|place| &self.tickets[place].job);
+        if let Some(job) = job.filter(|job| job.owner.watched.load(Relaxed)) {
+            let message = clip(&message, MOST_PROGRESS_BYTES).into();
+            let fraction = fraction
+                .filter(|fraction| !fraction.is_nan())
+                .map(|fraction| fraction.clamp(0.0, 1.0));
+            job.owner.notices.offer(Notice::Progress { tag: job.tag, message, fraction });
+        }
+    }
+
+    fn settle(&mut self, key: SessionKey, result: CallResult, now: Instant) {
+        let (session, id) = (&mut self.sessions[key], result.call_id);
+        let attempt = match session.attempts.entry(id) {
+            std::collections::hash_map::Entry::Occupied(entry) if entry.get().delivered => {
+                Some(entry.remove())
+            }
+            _ => None,
+        };
+        let Some(place) = attempt.and_then(|attempt| attempt.ticket) else {
+            self.ignored_results += 1;
+            return;
+        };
+        if result.outcome_unknown {
+            let instance = session.worker.instance.clone();
+            return self.recover(place, id, true, &instance, now);
+        }
+        let ticket = &mut self.tickets[place];
+        ticket.placements.retain(|(_, attempt)| *attempt != id);
+        if ticket.trail.hedged {
+            ticket.trail.worker = Some(session.worker.name.clone());
+        }
+        if ticket.job.tool.hedge
+            && let Some((route, start)) =
+                self.routes.get_mut(&ticket.job.tool.key).zip(ticket.trail.first_delivered)
+        {
+            route.hedging.record(now - start);
+        }
+        self.end(place, Report::Answered { is_error: result.is_error }, result.content, now);
+    }
+}

@@ -1,0 +1,138 @@
+//! Lets several replicas use one worker's slots.
+//!
+//! The replica that holds the worker's stream, its host, alone counts them. Another replica sends
+//! calls as if the worker were its own until one is turned away. It then says that it wants slots,
+//! and is granted them in turn with the host's own queue until it releases one unused.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tokio::time::Instant;
+
+use super::{Connection, Dispatcher, Job, Notice, Owner, TicketId};
+
+#[derive(Default)]
+pub(super) struct Sharing {
+    /// At the host: the replicas that want slots, next in line first, and how many are kept for each.
+    wanting: VecDeque<(Arc<Owner>, usize)>,
+    /// At the host: grants since its own queue last had a slot.
+    granted_in_a_row: usize,
+    /// At another replica: the grants in hand, while it must have one to send a call.
+    grants: Option<usize>,
+}
+
+impl Sharing {
+    pub fn has_room(&self, untaken: usize, unsent: usize) -> bool {
+        match self.grants {
+            Some(grants) => grants > unsent,
+            None => untaken > self.wanting.iter().map(|(_, kept)| kept).sum(),
+        }
+    }
+
+    pub fn use_grant(&mut self) {
+        self.grants = self.grants.map(|grants| grants.saturating_sub(1));
+    }
+
+    /// Gives up grants that no call needs. True if there were any.
+    pub fn release(&mut self) -> bool {
+        self.grants.take_if(|grants| *grants > 0).is_some()
+    }
+
+    /// Keeps a free slot for the next replica in line, unless it is the host's turn.
+    pub fn grant(&mut self, session: u64, host_waits: bool) -> bool {
+        if host_waits && self.granted_in_a_row >= self.wanting.len() {
+            self.granted_in_a_row = 0;
+            return false;
+        }
+        let Some((replica, kept)) = self.wanting.pop_front() else { return false };
+        replica.notices.post(Notice::Granted { session });
+        self.wanting.push_back((replica, kept + 1));
+        self.granted_in_a_row += 1;
+        true
+    }
+
+    fn forget(&mut self, replica: &Arc<Owner>) {
+        self.wanting.retain(|(known, _)| !Arc::ptr_eq(known, replica));
+    }
+}
+
+/// The host's side. `session` is an id from [`Dispatcher::workers`].
+impl Dispatcher {
+    /// Gives another replica's job a slot now, or not at all.
+    pub fn host(
+        &self,
+        replica: &Arc<Owner>,
+        session: u64,
+        job: Job,
+        deadline: Instant,
+    ) -> Option<TicketId> {
+        self.update(|state| {
+            let (key, session) =
+                state.sessions.iter_mut().find(|(_, known)| known.id == session)?;
+            let mut wanting = session.sharing.wanting.iter_mut();
+            if let Some((_, kept)) = wanting.find(|(known, _)| Arc::ptr_eq(known, replica)) {
+                *kept = kept.saturating_sub(1);
+            }
+            let id = state.issue(Arc::new(job), deadline, true);
+            let session = &state.sessions[key];
+            if session.has_room() && session.can_run(&mut state.tickets[id.place]) {
+                state.assign(id.place, key);
+                return Some(id);
+            }
+            state.tickets.remove(id.place);
+            state.refill(key);
+            None
+        })
+    }
+
+    /// Notes whether a replica wants slots of one session, or of each.
+    pub fn set_wanting(&self, replica: &Arc<Owner>, session: Option<u64>, wants: bool) {
+        self.update(|state| {
+            let sessions =
+                state.sessions.iter().filter(|(_, known)| session.is_none_or(|id| id == known.id));
+            for key in sessions.map(|(key, _)| key).collect::<Vec<_>>() {
+                let sharing = &mut state.sessions[key].sharing;
+                sharing.forget(replica);
+                if wants {
+                    sharing.wanting.push_back((replica.clone(), 0));
+                }
+                state.refill(key);
+            }
+        });
+    }
+}
+
+/// The side of a replica to which the worker is remote.
+impl Connection {
+    pub fn started(&self, id: u64) {
+        self.dispatcher.update(|state| state.announce_start(self.key, id));
+    }
+
+    /// The host did not give the call to the worker. True if slots must now be asked for.
+    pub fn turned_away(&self, id: u64) -> bool {
+        self.dispatcher.update(|state| {
+            let session = &mut state.sessions[self.key];
+            let must_ask = session.sharing.grants.is_none();
+            session.sharing.grants.get_or_insert(0);
+            if let Some(place) = session.attempts.remove(&id).and_then(|attempt| attempt.ticket) {
+                let trail = &mut state.tickets[place].trail;
+                trail.attempts = trail.attempts.saturating_sub(1);
+                if trail.attempts == 0 {
+                    (trail.first_delivered, trail.worker) = (None, None);
+                }
+                state.recover(place, id, false, "", Instant::now());
+            }
+            must_ask
+        })
+    }
+
+    /// The host keeps a slot for this replica.
+    pub fn granted(&self) {
+        self.dispatcher.update(|state| {
+            let session = &mut state.sessions[self.key];
+            // None if the grant crossed its release.
+            session.sharing.grants = session.sharing.grants.map(|grants| grants + 1);
+            session.wake();
+            state.refill(self.key);
+        });
+    }
+}

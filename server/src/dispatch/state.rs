@@ -1,0 +1,211 @@
+//! What the dispatcher keeps under its lock.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{sync::Arc, task::Waker, time::Duration};
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::hedge::Hedging;
+use super::sharing::Sharing;
+use super::{Job, Notice, TicketId, Trail, Worker};
+use crate::catalog::{Definition, Listing, Verdicts};
+use crate::turn::Report;
+
+/// Issued by the server, since workers may share a name and one may have two streams.
+pub(super) type SessionKey = usize;
+
+/// Room for a call's id and time left, and for the cancels that share its frame.
+pub(super) const FRAME_MARGIN: usize = 64;
+
+#[derive(Default)]
+pub(super) struct State {
+    pub sessions: Slab<Session>,
+    pub routes: FxHashMap<Arc<str>, Route>,
+    pub tickets: Slab<Ticket>,
+    /// Tickets that wait, by sequence. No queue is empty.
+    pub queues: FxHashMap<Lane, BTreeMap<u64, usize>>,
+    /// When tickets give up on a worker, or are hedged.
+    pub alarms: BTreeSet<(Instant, TicketId)>,
+    pub counter: u64,
+    pub worker_wait: Duration,
+    pub ignored_results: u64,
+}
+
+/// A tool, and the worker process if only one will do.
+pub(super) type Lane = (Arc<str>, Option<Arc<str>>);
+
+/// Who offers a tool.
+#[derive(Default)]
+pub(super) struct Route {
+    pub sessions: Vec<SessionKey>,
+    pub listing: Option<Arc<Listing>>,
+    /// From the config file, with its own wait for a worker.
+    pub configured: Option<(Arc<Definition>, Option<Duration>)>,
+    pub abandoned_at: Option<Instant>,
+    pub hedging: Hedging,
+}
+
+pub(super) struct Session {
+    /// Never used again, unlike its key.
+    pub id: u64,
+    pub worker: Worker,
+    pub offers: FxHashMap<Arc<str>, Arc<Definition>>,
+    /// Each takes a slot, from when it is placed until the worker answers it.
+    pub attempts: FxHashMap<u64, Attempt>,
+    pub unsent: VecDeque<u64>,
+    pub cancels: Vec<u64>,
+    pub sender: Option<Waker>,
+    pub draining: bool,
+    pub sharing: Sharing,
+}
+
+pub(super) struct Attempt {
+    /// None once nobody waits for the answer.
+    pub ticket: Option<usize>,
+    pub delivered: bool,
+}
+
+pub(super) struct Ticket {
+    pub job: Arc<Job>,
+    pub sequence: u64,
+    pub deadline: Instant,
+    pub size: usize,
+    pub verdicts: Verdicts,
+    pub trail: Trail,
+    /// More than one only while it is hedged.
+    pub placements: SmallVec<[(SessionKey, u64); 2]>,
+    pub lane: Option<Lane>,
+    /// Since when no worker could take it, even with a free slot.
+    pub orphaned_at: Option<Instant>,
+    pub alarm: Option<Instant>,
+    /// Placed by another replica, which alone decides where it goes next.
+    pub guest: bool,
+}
+
+impl Session {
+    pub fn wake(&mut self) {
+        if let Some(sender) = self.sender.take() {
+            sender.wake();
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        let untaken = self.worker.slots.saturating_sub(self.attempts.len());
+        !self.draining && self.sharing.has_room(untaken, self.unsent.len())
+    }
+
+    /// Whether the worker's definition admits the call. One that is less harmless than the
+    /// definitions that the call was ordered under does not.
+    pub fn understands(&self, ticket: &mut Ticket) -> bool {
+        let Job { tool, call, .. } = &*ticket.job;
+        !self.draining
+            && self.offers.get(&tool.key).is_some_and(|definition| {
+                (tool.write || !definition.is_write())
+                    && (tool.stateful || !definition.is_stateful())
+                    && ticket.verdicts.accepts(definition, &call.input_json)
+            })
+    }
+
+    pub fn can_run(&self, ticket: &mut Ticket) -> bool {
+        ticket.size + FRAME_MARGIN <= self.worker.max_frame_bytes && self.understands(ticket)
+    }
+}
+
+impl State {
+    pub fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    pub fn issue(&mut self, job: Arc<Job>, deadline: Instant, guest: bool) -> TicketId {
+        let sequence = self.next_number();
+        let place = self.tickets.insert(Ticket {
+            size: prost::Message::encoded_len(&job.call),
+            verdicts: job.verdicts.clone(),
+            job,
+            sequence,
+            deadline,
+            trail: Trail::default(),
+            placements: SmallVec::new(),
+            lane: None,
+            orphaned_at: None,
+            alarm: None,
+            guest,
+        });
+        TicketId { sequence, place }
+    }
+
+    pub fn set_alarm(&mut self, place: usize, at: Option<Instant>) {
+        let ticket = &mut self.tickets[place];
+        let id = TicketId { sequence: ticket.sequence, place };
+        if let Some(old) = std::mem::replace(&mut ticket.alarm, at) {
+            self.alarms.remove(&(old, id));
+        }
+        self.alarms.extend(at.map(|at| (at, id)));
+    }
+
+    pub fn enqueue(&mut self, place: usize, instance: Option<Arc<str>>) {
+        let ticket = &mut self.tickets[place];
+        let lane = (ticket.job.tool.key.clone(), instance);
+        self.queues.entry(lane.clone()).or_default().insert(ticket.sequence, place);
+        ticket.lane = Some(lane);
+    }
+
+    pub fn dequeue(&mut self, place: usize) {
+        let ticket = &mut self.tickets[place];
+        if let Some(lane) = ticket.lane.take()
+            && let Some(queue) = self.queues.get_mut(&lane)
+        {
+            queue.remove(&ticket.sequence);
+            if queue.is_empty() {
+                self.queues.remove(&lane);
+            }
+        }
+    }
+
+    /// Gives the ticket a slot of the session.
+    pub fn assign(&mut self, place: usize, key: SessionKey) {
+        self.dequeue(place);
+        let id = self.next_number();
+        self.tickets[place].placements.push((key, id));
+        let session = &mut self.sessions[key];
+        session.attempts.insert(id, Attempt { ticket: Some(place), delivered: false });
+        session.unsent.push_back(id);
+        session.wake();
+    }
+
+    /// Ends a ticket. Attempts that a worker still has keep their slots until it answers.
+    pub fn end(
+        &mut self,
+        place: usize,
+        report: Report,
+        content: Vec<toolfan_proto::Content>,
+        now: Instant,
+    ) {
+        self.dequeue(place);
+        self.set_alarm(place, None);
+        let Ticket { job, mut trail, placements, orphaned_at, .. } = self.tickets.remove(place);
+        trail.without_worker += orphaned_at.map_or(Duration::ZERO, |since| now - since);
+        job.owner.notices.post(Notice::Ended { tag: job.tag, report, content, trail });
+        for (key, id) in placements {
+            let session = &mut self.sessions[key];
+            match session.attempts.get_mut(&id) {
+                Some(attempt) if attempt.delivered => {
+                    attempt.ticket = None;
+                    session.cancels.push(id);
+                }
+                _ => {
+                    session.attempts.remove(&id);
+                    if let Some(index) = session.unsent.iter().rposition(|unsent| *unsent == id) {
+                        session.unsent.remove(index);
+                    }
+                }
+            }
+            session.wake();
+            self.refill(key);
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Runs an accepted turn to its end, and reports it.
+
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout_at};
+use toolfan_proto::{Outcome, TurnResult, content::Kind, duration};
+
+use super::journal::Fenced;
+use super::{Run, Signal, hex};
+use crate::reply::{self, image};
+use crate::telemetry::{CallReport, TurnReport};
+use crate::turn::{Event, Stop};
+
+/// How long a turn whose calls have ended waits for its log to be closed.
+const CLOSING_WAIT: Duration = Duration::from_secs(2);
+
+/// What that may take of the margin that a turn's deadline leaves before its RPC's.
+const CLOSING_GRACE: Duration = Duration::from_millis(20);
+
+impl Run {
+    /// Always ends with one result for each call.
+    pub async fn finish(&mut self) -> TurnResult {
+        let runs = self.repeat.is_none() || Box::pin(self.follow()).await;
+        if runs {
+            self.start_steps(true);
+            if self.run_steps().await.is_err() {
+                Box::pin(self.step_down()).await;
+            }
+        }
+        if self.conversation.is_some() {
+            Box::pin(self.save_conversation()).await;
+        }
+        if self.parts.iter().any(|part| part.ending.output.has_images()) {
+            Box::pin(self.share_room_among_images()).await;
+        }
+        self.leave();
+        let result = reply::build(self.format, &self.calls, &mut self.parts, self.options.budget);
+        let elapsed = self.report();
+        TurnResult {
+            turn_id: hex(self.id),
+            elapsed: Some(duration(elapsed)),
+            trace_id: self.trace.id(),
+            ..result
+        }
+    }
+
+    /// Runs the turn for its watcher. Without a key it ends when the watcher goes.
+    pub async fn finish_watched(mut self: Box<Self>) {
+        let queue =
+            self.watcher.as_ref().filter(|_| !self.is_keyed()).map(|watcher| watcher.queue.clone());
+        let result = match queue {
+            Some(queue) => tokio::select! {
+                biased;
+                result = self.finish() => result,
+                () = queue.closed() => return,
+            },
+            None => self.finish().await,
+        };
+        self.tell_end(Ok(result));
+    }
+
+    async fn run_steps(&mut self) -> Result<(), Fenced> {
+        let mut closing_until = None;
+        poll_fn(|context| {
+            loop {
+                self.advance(context)?;
+                if !self.machine.is_over() {
+                    return Poll::Pending;
+                }
+                if self.preparing > 0 {
+                    std::task::ready!(self.poll_timer(self.options.deadline, context));
+                    self.abandon_images();
+                    continue;
+                }
+                if self.journal.as_ref().is_some_and(|journal| !journal.is_closed()) {
+                    let latest = self.options.deadline + CLOSING_GRACE;
+                    let until = *closing_until
+                        .get_or_insert_with(|| latest.min(Instant::now() + CLOSING_WAIT));
+                    std::task::ready!(self.poll_timer(until, context));
+                    self.answer_without_record();
+                }
+                return Poll::Ready(Ok(()));
+            }
+        })
+        .await
+    }
+
+    /// The log could not be closed in time, so another attempt may take the turn over and run
+    /// writes that this one did not. A caller who has sent the turn only once will not cause that.
+    fn answer_without_record(&mut self) {
+        if let Some(journal) = self.journal.take() {
+            journal.close_later();
+        }
+        for index in 0..self.steps.len() {
+            let (step, ending) = (&mut self.steps[index], &self.parts[index].ending);
+            if self.repeated
+                && step.plan.write
+                && step.plan.fate == crate::turn::Fate::Runs
+                && ending.attempts == 0
+            {
+                step.ended = false;
+                self.adopt_unreported(index, Outcome::WorkerLost);
+            }
+        }
+    }
+
+    pub(super) fn abandon_images(&mut self) {
+        self.images.abort_all();
+        for index in 0..self.steps.len() {
+            if self.steps[index].preparing {
+                image::omit_all(&mut self.parts[index].ending.output);
+                self.finish_preparing(index);
+            }
+        }
+    }
+
+    /// Images that each fit the response may not fit it together.
+    async fn share_room_among_images(&mut self) {
+        let sizes = |output: &reply::Output| {
+            let images = output.content.iter().filter_map(|content| match &content.kind {
+                Some(Kind::Image(image)) => Some(image.data.len() + 256),
+                _ => None,
+            });
+            images.collect::<Vec<_>>()
+        };
+        let all: Vec<usize> =
+            self.parts.iter().flat_map(|part| sizes(&part.ending.output)).collect();
+        let text = self.parts.iter().map(|part| part.ending.output.text_size() + 256).sum();
+        let share = reply::fair_share(all.into_iter(), self.options.budget.room_for_images(text));
+        for output in self.parts.iter_mut().map(|part| &mut part.ending.output) {
+            if sizes(output).iter().any(|size| *size > share)
+                && let Ok(smaller) = timeout_at(
+                    self.options.deadline,
+                    image::prepare(output.clone(), share.saturating_sub(256)),
+                )
+                .await
+            {
+                *output = smaller;
+            }
+        }
+    }
+
+    async fn save_conversation(&mut self) {
+        let (scope, owner) = (self.scope.clone(), self.owner.clone());
+        if let Some(((name, found), affinity)) = self.conversation.take().zip(owner.affinity.get())
+            && let Some(peers) = scope.service.peers.get().cloned()
+        {
+            let (holders, namespace) = (affinity.holders().clone(), scope.namespace.name.clone());
+            let changed = *holders.lock() != found;
+            // It is saved even if unchanged, so that it does not expire, but then nothing waits.
+            let save =
+                tokio::spawn(async move { peers.save_holders(&namespace, name, &holders).await });
+            if changed {
+                let _ = timeout_at(self.options.deadline.min(Instant::now() + CLOSING_WAIT), save)
+                    .await;
+            }
+        }
+    }
+
+    /// Takes every call back, and forgets what the dispatcher says of them.
+    pub(super) fn withdraw_all(&mut self) {
+        let now = Instant::now();
+        for ticket in self.steps.iter_mut().rev().filter_map(|step| step.ticket.take()) {
+            self.scope.namespace.dispatcher.withdraw(ticket, now);
+        }
+        self.owner.notices.take(Waker::noop());
+        self.actions.clear();
+        self.images.abort_all();
+        self.steps.iter_mut().for_each(|step| step.preparing = false);
+        self.preparing = 0;
+    }
+
+    /// Leaves the registry, and gives those who joined at the last moment what there is.
+    fn leave(&mut self) {
+        let Some(id) = self.registered_id.take() else { return };
+        self.scope.namespace.running.leave(id, self.key.filter(|_| self.leading));
+        if self.leading {
+            let joins = self
+                .inbox
+                .take(Waker::noop())
+                .into_iter()
+                .filter(|signal| matches!(signal, Signal::Joined(_)));
+            joins.for_each(|join| drop(self.receive(join, Instant::now())));
+            self.followers.drain(..).for_each(|follower| follower.post(Signal::Left));
+        }
+    }
+
+    pub(super) fn open_span(&mut self, index: usize) {
+        if self.trace.is_recording() && !self.steps[index].ended {
+            let step = &self.steps[index];
+            let input = step.work.as_ref().map(|(call, _)| call.input_json.as_str());
+            let observer = &self.scope.service.observer;
+            let span = observer.open_call(
+                &self.trace,
+                &self.call_report(index),
+                self.name_of(index),
+                input,
+            );
+            self.steps[index].span = span;
+        }
+    }
+
+    pub(super) fn close_span(&mut self, index: usize, now: Instant) {
+        let span = std::mem::replace(&mut self.steps[index].span, tracing::Span::none());
+        let call = self.call_report(index);
+        let after = call.after.map(|earlier| self.call_of(earlier).id.as_str());
+        self.scope.service.observer.call_ended(
+            &self.scope.namespace.name,
+            span,
+            &call,
+            after,
+            now - self.started,
+        );
+    }
+
+    fn call_report(&self, index: usize) -> CallReport<'_> {
+        let (step, part) = (&self.steps[index], &self.parts[index]);
+        CallReport {
+            id: &self.call_of(index).id,
+            position: part.position,
+            tool: step.tool.as_ref(),
+            ending: &part.ending,
+            ready: step.ready.map(|(at, _)| at - self.started),
+            after: step.ready.and_then(|(_, after)| after),
+            trail: &step.trail,
+        }
+    }
+
+    fn report(&mut self) -> Duration {
+        self.accepted = false;
+        let turn = TurnReport {
+            namespace: &self.scope.namespace.name,
+            id: self.id,
+            trace: &self.trace,
+            policy: self.options.policy,
+            conversation: &self.options.conversation,
+            elapsed: self.started.elapsed(),
+            repeat: self.machine.added() < self.steps.len(),
+        };
+        self.scope
+            .service
+            .observer
+            .turn_ended(&turn, (0..self.steps.len()).map(|index| self.call_report(index)));
+        turn.elapsed
+    }
+}
+
+impl Drop for Run {
+    /// A turn whose caller has gone stops its calls.
+    fn drop(&mut self) {
+        if self.accepted && !std::thread::panicking() {
+            self.machine.handle(Event::Stop(Stop::Cancelled), Instant::now(), &mut self.actions);
+            poll_fn(|context| Poll::Ready(self.advance(context))).now_or_never();
+            self.report();
+        }
+        self.withdraw_all();
+        self.leave();
+        if let Some(journal) = self.journal.take().filter(|journal| !journal.is_closed()) {
+            journal.close_later();
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Assembles calls from the events of an Anthropic stream, and says when each is complete.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use toolfan_proto::Format;
+
+use super::anthropic::{Block, halt, supersede};
+use super::json::{self, Field};
+use super::{ModelTurn, ReadTurnError, ToolCall, check_ids};
+
+/// The stop reason of a stream that never gave one, or never ended.
+pub const UNFINISHED: &str = "unfinished";
+
+/// An event, and also the `message` and `delta` objects inside one.
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Field<'a>,
+    index: Field<'a>,
+    message: Field<'a>,
+    content: Field<'a>,
+    content_block: Field<'a>,
+    delta: Field<'a>,
+    partial_json: Field<'a>,
+    stop_reason: Field<'a>,
+    incomplete: Field<'a>,
+    incomplete_content: Field<'a>,
+}
+
+/// What an event means for the calls that were complete before it.
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    Continues,
+    /// Another model took over, so they must not count.
+    FellBack,
+    Ended,
+}
+
+struct Written {
+    index: Option<u64>,
+    call: ToolCall,
+    pieces: String,
+    closed: bool,
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    events: usize,
+    size: usize,
+    calls: Vec<ToolCall>,
+    /// Calls that may still grow. A cut-off block is closed like any other, so a call is complete
+    /// only once the model has moved on from it.
+    open: Vec<Written>,
+    /// `Some(None)` once the stop reason `tool_use` has come.
+    halt: Option<Option<String>>,
+    started: bool,
+    stopped: bool,
+    resumable: bool,
+}
+
+impl Assembler {
+    /// The calls that are complete, in order.
+    pub fn complete(&self) -> &[ToolCall] {
+        &self.calls
+    }
+
+    /// How many calls have been begun.
+    pub fn begun(&self) -> usize {
+        self.calls.len() + self.open.len()
+    }
+
+    /// The bytes of all calls that have been begun.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn push(&mut self, text: &str) -> Result<Progress, ReadTurnError> {
+        self.events += 1;
+        let place = self.events - 1;
+        self.apply(text).map_err(|problem| ReadTurnError::at(format!("event {place}"), problem))
+    }
+
+    fn apply(&mut self, text: &str) -> Result<Progress, &'static str> {
+        let event = serde_json::from_str(text).ok().and_then(json::object::<Event>);
+        let event = event.ok_or("must be a JSON object")?;
+        let index = event.index.and_then(|index| index.get().parse().ok());
+        let inner = event.message.or(event.delta).and_then(json::object::<Event>);
+        self.resumable |= event.incomplete_content.is_some()
+            || inner.as_ref().is_some_and(|inner| inner.incomplete_content.is_some());
+        let written = self.open.iter().rposition(|written| written.index == index);
+
+        match &*json::string(event.kind).ok_or("has no type, so it is not an Anthropic event")? {
+            "message_start" => {
+                if std::mem::replace(&mut self.started, true) {
+                    return Err("a second message starts; feed each message on its own");
+                }
+                let message = inner.ok_or("message_start has no message")?;
+                self.note_stop(message.stop_reason);
+                // Programmatic calls can arrive whole in the first event.
+                for block in message.content.and_then(json::array).unwrap_or_default() {
+                    self.begin(block, None)?;
+                }
+            }
+            "content_block_start" => {
+                return self.begin(event.content_block.ok_or("has no content_block")?, index);
+            }
+            "content_block_delta" => {
+                if let Some((written, piece)) =
+                    written.zip(inner.and_then(|delta| delta.partial_json))
+                {
+                    // A piece that cannot be decoded must spoil the input, not shorten it.
+                    let piece = json::string(Some(piece)).unwrap_or("\0".into());
+                    self.open[written].pieces.push_str(&piece);
+                    self.size += piece.len();
+                }
+            }
+            "content_block_stop" => match (written, event.incomplete.map(RawValue::get)) {
+                (Some(written), Some("true")) => drop(self.open.remove(written)),
+                (Some(written), _) => self.open[written].closed = true,
+                (None, _) => {}
+            },
+            "message_delta" => self.note_stop(inner.and_then(|delta| delta.stop_reason)),
+            "message_stop" => {
+                self.stopped = true;
+                return Ok(Progress::Ended);
+            }
+            "error" => return Ok(Progress::Ended),
+            _ => {}
+        }
+        if self.halt == Some(None) {
+            self.settle_closed();
+        }
+        Ok(Progress::Continues)
+    }
+
+    fn note_stop(&mut self, stop_reason: Field) {
+        if stop_reason.is_some() {
+            self.halt = Some(halt(stop_reason));
+        }
+    }
+
+    fn begin(&mut self, raw: &RawValue, index: Option<u64>) -> Result<Progress, &'static str> {
+        let block: Block = json::object(raw).ok_or("the content block must be an object")?;
+        let kind = json::string(block.kind).ok_or("the content block has no type")?;
+        if kind == "fallback" {
+            self.settle(self.open.len());
+            supersede(&mut self.calls);
+            return Ok(Progress::FellBack);
+        }
+        self.settle_closed();
+        if kind == "tool_use" {
+            let (call, pieces) = (block.call()?, String::new());
+            self.size += raw.get().len();
+            self.open.push(Written { index, call, pieces, closed: index.is_none() });
+        }
+        Ok(Progress::Continues)
+    }
+
+    fn settle_closed(&mut self) {
+        self.settle(self.open.iter().take_while(|written| written.closed).count());
+    }
+
+    fn settle(&mut self, count: usize) {
+        self.calls.extend(self.open.drain(..count).map(|Written { call, pieces, .. }| {
+            // Without pieces, the input of the start event stands.
+            if pieces.trim().is_empty() { call } else { ToolCall { input: pieces, ..call } }
+        }));
+    }
+
+    /// The turn as far as it came. It may run only if it ended properly.
+    pub fn finish(mut self) -> Result<ModelTurn, ReadTurnError> {
+        self.settle(self.open.len());
+        if self.resumable {
+            self.calls.retain(|call| !call.superseded);
+        }
+        check_ids(&self.calls, |index| format!("call {index}"))?;
+        let halt = match self.halt {
+            Some(halt) if self.stopped || halt.is_some() => halt,
+            _ => Some(UNFINISHED.into()),
+        };
+        Ok(ModelTurn { format: Format::Anthropic, calls: self.calls, halt })
+    }
+}

@@ -1,0 +1,125 @@
+//! The gRPC services, under their layers: tracing, then authentication and admission.
+
+mod executor;
+mod guard;
+mod metered;
+mod method;
+mod multiplex;
+mod observe;
+mod status;
+mod tls;
+mod work;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::StreamExt;
+use tokio::net::TcpListener;
+use tonic::transport::{Server, server::TcpIncoming};
+use tonic_health::{ServingStatus, server::HealthReporter};
+use toolfan_proto::{executor_service_server as executor_api, worker_service_server as worker_api};
+use tower::layer::layer_fn;
+
+pub use self::tls::{Tls, cryptography};
+pub use self::work::InProcess;
+use crate::{access::Access, service::Service};
+
+/// Callers cancel turns by the thousand, which h2 would otherwise take for an attack and answer by
+/// closing a connection that has healthy turns too.
+const MOST_RESETS: usize = 100_000;
+
+/// Serves until the service is closing and its connections have ended.
+pub async fn serve(
+    service: Arc<Service>,
+    access: Arc<Access>,
+    tls: Option<Arc<Tls>>,
+    listener: TcpListener,
+) -> anyhow::Result<()> {
+    let settings = &service.settings;
+    let (reporter, health) = tonic_health::server::health_reporter();
+    report_health(&reporter, service.is_ready()).await;
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(toolfan_proto::DESCRIPTORS);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let executor = executor_api::ExecutorServiceServer::new(executor::Executor(service.clone()));
+    let workers = worker_api::WorkerServiceServer::new(work::Workers);
+    let (timers, guarded) = (observe::Timers::new(service.clone()), service.clone());
+
+    let mut server = Server::builder()
+        .http2_keepalive_interval(Some(settings.keepalive))
+        .http2_keepalive_timeout(Some(settings.keepalive))
+        // Streams that nobody reads must not use up the window of their whole connection.
+        .initial_stream_window_size(2 << 20)
+        .initial_connection_window_size(64 << 20)
+        .max_frame_size(256 << 10)
+        .max_concurrent_streams(
+            u32::try_from(2 * settings.max_turns).unwrap_or(u32::MAX).max(1 << 16),
+        )
+        .http2_max_pending_accept_reset_streams(Some(MOST_RESETS))
+        .http2_max_local_error_reset_streams(Some(MOST_RESETS));
+    if settings.nats.is_some() {
+        // Without a grace period this only sends GOAWAY, and streams run on.
+        server = server.max_connection_age(settings.connection_age);
+    }
+    let router = server
+        .layer(layer_fn(move |inner| observe::Observe { inner, timers: timers.clone() }))
+        .layer(layer_fn(move |inner| guard::Guard {
+            inner,
+            access: access.clone(),
+            service: guarded.clone(),
+        }))
+        .add_service(executor.max_decoding_message_size(settings.max_request_bytes))
+        .add_service(workers.max_decoding_message_size(settings.max_request_bytes))
+        .add_service(health.max_decoding_message_size(1024))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+
+    // The builder's own TCP settings do not reach a listener that it is given.
+    let connections =
+        TcpIncoming::from(listener).with_nodelay(Some(true)).filter_map(|accepted| async {
+            if let Err(error) = &accepted {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            accepted.ok()
+        });
+    let closing = service.phase.closing.cancelled();
+    let served = async {
+        match tls {
+            Some(tls) => {
+                router.serve_with_incoming_shutdown(tls.accept(connections), closing).await
+            }
+            None => {
+                router
+                    .serve_with_incoming_shutdown(connections.map(std::io::Result::Ok), closing)
+                    .await
+            }
+        }
+    };
+    tokio::select! {
+        served = served => Ok(served?),
+        never = keep_health(&reporter, &service) => never,
+    }
+}
+
+async fn keep_health(reporter: &HealthReporter, service: &Service) -> ! {
+    let mut reported = None;
+    loop {
+        let ready = service.is_ready();
+        if reported.replace(ready) != Some(ready) {
+            report_health(reporter, ready).await;
+        }
+        tokio::select! {
+            () = service.phase.leaving.cancelled(), if ready => {}
+            () = tokio::time::sleep(Duration::from_millis(100)) => {}
+        }
+    }
+}
+
+async fn report_health(reporter: &HealthReporter, ready: bool) {
+    let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for name in ["", executor_api::SERVICE_NAME, worker_api::SERVICE_NAME] {
+        reporter.set_service_status(name, status).await;
+    }
+}

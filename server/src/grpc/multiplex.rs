@@ -1,0 +1,209 @@
+//! `MultiplexTurns`: many turns on one stream, each an ordinary run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::{sync::mpsc, time::Instant};
+use tonic::{Code, Status, Streaming};
+use toolfan_proto::multiplexed_event::Kind;
+use toolfan_proto::{
+    MultiplexRequest, MultiplexResponse, MultiplexedEvent, MultiplexedTurn, TurnEvent,
+};
+
+use super::{executor::HEARTBEAT, status};
+use crate::access::Pass;
+use crate::execute::{Arrival, Dispatch, Inbox, Run, Signal, Watcher, event_queue};
+use crate::{refusal::Refusal, telemetry::Trace, turn::Stop};
+
+pub type Responses = BoxStream<'static, Result<MultiplexResponse, Status>>;
+
+/// Small enough for any caller. A larger event goes alone.
+const FRAME_TARGET: usize = 64 << 10;
+
+/// What the reader has to say itself. It waits when so much is unread, since these have no permit.
+const UNREAD_NOTES: usize = 1024;
+
+enum Note {
+    Refused(u64, Refusal),
+    Drain,
+    /// Ends the stream, once its turns have ended.
+    Broken(Status),
+}
+
+pub fn serve(
+    pass: Pass,
+    rpc_deadline: Option<Instant>,
+    requests: Streaming<MultiplexRequest>,
+) -> Responses {
+    let (queue, events) = event_queue();
+    let (notes, noted) = mpsc::channel(UNREAD_NOTES);
+    let running = Arc::<Mutex<HashMap<u64, Inbox>>>::default();
+    let reader =
+        Reader { pass: pass.clone(), rpc_deadline, queue, notes, running: running.clone() };
+    tokio::spawn(reader.read(requests));
+    respond(pass, events, noted, running)
+}
+
+struct Reader {
+    pass: Pass,
+    rpc_deadline: Option<Instant>,
+    queue: mpsc::Sender<Dispatch>,
+    notes: mpsc::Sender<Note>,
+    running: Arc<Mutex<HashMap<u64, Inbox>>>,
+}
+
+impl Reader {
+    async fn read(self, mut requests: Streaming<MultiplexRequest>) {
+        let service = self.pass.scope.service.clone();
+        let retire = async {
+            // With replicas a stream moves on now and then, as connections do.
+            let age = service.settings.connection_age.mul_f64(rand::random_range(1.0..1.2));
+            tokio::select! {
+                () = service.phase.draining.cancelled() => {}
+                () = tokio::time::sleep(age), if service.peers.get().is_some() => {}
+            }
+            let _ = self.notes.send(Note::Drain).await;
+            service.phase.closing.cancelled().await;
+        };
+        let read = async {
+            loop {
+                let request = match requests.message().await {
+                    Ok(Some(request)) => request,
+                    Ok(None) => return,
+                    Err(status) => return drop(self.notes.send(Note::Broken(status)).await),
+                };
+                let revoked = self.pass.is_revoked();
+                if revoked {
+                    let _ = self.notes.send(Note::Drain).await;
+                }
+                for turn in request.turns {
+                    let id = turn.id;
+                    let started = if revoked || service.phase.draining.is_cancelled() {
+                        Err(Refusal::ShuttingDown)
+                    } else {
+                        self.start(turn)
+                    };
+                    if let Err(refusal) = started {
+                        let _ = self.notes.send(Note::Refused(id, refusal)).await;
+                    }
+                }
+                let running = self.running.lock();
+                request
+                    .cancels
+                    .iter()
+                    .filter_map(|id| running.get(id))
+                    .for_each(|inbox| inbox.post(Signal::Stop(Stop::Cancelled)));
+            }
+        };
+        tokio::select! {
+            () = read => {}
+            () = retire => {}
+            () = self.queue.closed() => {}
+        }
+    }
+
+    fn start(&self, turn: MultiplexedTurn) -> Result<(), Refusal> {
+        let scope = self.pass.scope.clone();
+        let permit = Arc::new(scope.namespace.quotas.admit_turn()?);
+        let request = turn.request.unwrap_or_default();
+        permit.reserve(request.encoded_len())?;
+        let trace = Trace::serve(
+            "toolfan.v1.ExecutorService/MultiplexTurns",
+            &turn.traceparent,
+            &turn.tracestate,
+        );
+        let mut run = Run::new(
+            Arrival { scope, permit, trace: trace.clone(), rpc_deadline: self.rpc_deadline },
+            request.options,
+        )?;
+        match self.running.lock().entry(turn.id) {
+            std::collections::hash_map::Entry::Vacant(place) => place.insert(run.inbox().clone()),
+            _ => return Err(Refusal::IdInUse),
+        };
+        run.watch(Watcher { queue: self.queue.clone(), tag: turn.id, live: turn.watch });
+        tokio::spawn(async move {
+            match run.accept(request.turn).await {
+                Ok(()) => {
+                    trace.end(Code::Ok);
+                    run.finish_watched().await;
+                }
+                Err(refusal) => {
+                    trace.end(status::status(refusal.clone()).code());
+                    run.tell_end(Err(refusal));
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+fn respond(
+    pass: Pass,
+    mut events: mpsc::Receiver<Dispatch>,
+    mut notes: mpsc::Receiver<Note>,
+    running: Arc<Mutex<HashMap<u64, Inbox>>>,
+) -> Responses {
+    let refused = move |id, refusal| {
+        let status = status::refuse(&pass.scope.service, refusal);
+        let refusal =
+            toolfan_proto::Refusal { code: status.code().into(), message: status.message().into() };
+        MultiplexedEvent { id, kind: Some(Kind::Refusal(refusal)) }
+    };
+    let mut heartbeat = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+    let (mut carried, mut broken) = (None::<MultiplexedEvent>, None);
+    let responses = stream::poll_fn(move |context| {
+        let mut response = MultiplexResponse::default();
+        let (mut size, mut ended) = (0, false);
+        loop {
+            let event = if let Some(event) = carried.take() {
+                event
+            } else if let Poll::Ready(Some(note)) = notes.poll_recv(context) {
+                match note {
+                    Note::Refused(id, refusal) => refused(id, refusal),
+                    Note::Drain => {
+                        response.drain = true;
+                        continue;
+                    }
+                    Note::Broken(status) => {
+                        broken = Some(status);
+                        continue;
+                    }
+                }
+            } else {
+                let Poll::Ready(next) = events.poll_recv(context) else { break };
+                let Some(Dispatch { tag: id, event, permit }) = next else {
+                    ended = true;
+                    break;
+                };
+                if permit.is_some() {
+                    running.lock().remove(&id);
+                }
+                match event {
+                    Ok(event) => MultiplexedEvent {
+                        id,
+                        kind: Some(Kind::Event(TurnEvent { event: Some(event) })),
+                    },
+                    Err(refusal) => refused(id, refusal),
+                }
+            };
+            size += event.encoded_len() + 4;
+            if size > FRAME_TARGET && !response.events.is_empty() {
+                carried = Some(event);
+                break;
+            }
+            response.events.push(event);
+        }
+        if response.drain || !response.events.is_empty() {
+            Poll::Ready(Some(Ok(response)))
+        } else if ended {
+            Poll::Ready(broken.take().map(Err))
+        } else {
+            heartbeat.poll_tick(context).map(|_| Some(Ok(response)))
+        }
+    });
+    responses.boxed()
+}

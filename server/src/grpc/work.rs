@@ -1,0 +1,313 @@
+//! `WorkerService`: one stream for each worker.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior};
+use tonic::{Request, Response, Status, Streaming};
+use toolfan_proto::worker_service_server::WorkerService;
+use toolfan_proto::{DEFAULT_MESSAGE_BYTES, Hello, ServerFrame, Welcome, WorkerFrame};
+
+use super::guard::Admitted;
+use crate::access::Pass;
+use crate::catalog::{Definition, tool_key};
+use crate::dispatch::{Connection, Worker};
+use crate::{admission::Permit, service::Scope, text};
+
+const DEFAULT_SLOTS: usize = 64;
+const MOST_SLOTS: usize = 1 << 20;
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
+const HELLO_WAIT: Duration = Duration::from_secs(30);
+
+/// How often a stream checks that its token still holds.
+const REVIEW: Duration = Duration::from_secs(1);
+
+pub type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
+
+pub struct Workers;
+
+#[tonic::async_trait]
+impl WorkerService for Workers {
+    type WorkStream = Frames;
+
+    async fn work(
+        &self,
+        mut request: Request<Streaming<WorkerFrame>>,
+    ) -> Result<Response<Frames>, Status> {
+        let Admitted { pass, permit } = Admitted::take(&mut request);
+        Ok(Response::new(serve(pass, Some(permit), request.into_inner())))
+    }
+}
+
+/// Lets a worker in the server's own process skip the network.
+pub struct InProcess(pub Arc<Scope>);
+
+#[tonic::async_trait]
+impl toolfan_client::Transport for InProcess {
+    async fn open(&self, frames: BoxStream<'static, WorkerFrame>) -> Result<Frames, Status> {
+        if self.0.service.phase.draining.is_cancelled() {
+            return Err(super::status::status(crate::refusal::Refusal::ShuttingDown));
+        }
+        Ok(serve(Pass::internal(self.0.clone()), None, frames.map(Ok)))
+    }
+}
+
+/// What the reading half has the writing half do.
+enum Order {
+    /// Weak, so that a writer that flow control has stopped cannot keep a lost worker listed.
+    Serve(Weak<Connection>),
+    Send(ServerFrame),
+    End(Status),
+}
+
+/// The worker is read in its own task, so that one that stops reading is still heard and timed.
+fn serve(
+    pass: Pass,
+    permit: Option<Arc<Permit>>,
+    frames: impl Stream<Item = Result<WorkerFrame, Status>> + Send + Unpin + 'static,
+) -> Frames {
+    let (orders, mut ordered) = mpsc::channel(16);
+    tokio::spawn(async move {
+        let mut reader = Reader {
+            pass,
+            orders,
+            connection: None,
+            name: "".into(),
+            heartbeat: None,
+            stream_instance: None,
+        };
+        let end = reader.read(frames).await;
+        if let Some(connection) = reader.connection.take() {
+            let cause = end.as_ref().err().map(|status| text::printable(status.message(), 200));
+            tracing::info!(
+                worker = &*reader.name,
+                namespace = &*reader.pass.scope.namespace.name,
+                cause,
+                "worker left"
+            );
+            drop(connection);
+        }
+        drop(permit);
+        if let Err(status) = end {
+            let _ = reader.orders.try_send(Order::End(status));
+        }
+    });
+
+    let mut connection = Weak::<Connection>::new();
+    let frames = stream::poll_fn(move |context| {
+        while let Poll::Ready(order) = ordered.poll_recv(context) {
+            match order {
+                Some(Order::Serve(served)) => connection = served,
+                Some(Order::Send(frame)) => return Poll::Ready(Some(Ok(frame))),
+                Some(Order::End(status)) => return Poll::Ready(Some(Err(status))),
+                None => return Poll::Ready(None),
+            }
+        }
+        let Some(outgoing) =
+            connection.upgrade().map(|connection| connection.take(context.waker()))
+        else {
+            return Poll::Pending;
+        };
+        match outgoing.calls.is_empty() && outgoing.cancels.is_empty() {
+            true if outgoing.drained => Poll::Ready(None),
+            true => Poll::Pending,
+            false => Poll::Ready(Some(Ok(ServerFrame {
+                calls: outgoing.calls,
+                cancels: outgoing.cancels,
+                ..ServerFrame::default()
+            }))),
+        }
+    });
+    frames.boxed()
+}
+
+struct Reader {
+    pass: Pass,
+    orders: mpsc::Sender<Order>,
+    connection: Option<Arc<Connection>>,
+    name: Arc<str>,
+    heartbeat: Option<Duration>,
+    /// Stands for the process of a worker that names none.
+    stream_instance: Option<Arc<str>>,
+}
+
+impl Reader {
+    async fn read(
+        &mut self,
+        mut frames: impl Stream<Item = Result<WorkerFrame, Status>> + Unpin,
+    ) -> Result<(), Status> {
+        let (service, orders) = (self.pass.scope.service.clone(), self.orders.clone());
+        let mut ticks = tokio::time::interval(REVIEW);
+        let (mut heard, mut told_to_drain) = (Instant::now(), false);
+        // Kept across frames, since registering with these again takes a lock.
+        let mut draining = std::pin::pin!(service.phase.draining.cancelled());
+        let mut ended = std::pin::pin!(async {
+            tokio::select! {
+                () = service.phase.closing.cancelled() => {}
+                () = orders.closed() => {}
+            }
+        });
+        loop {
+            let drain = tokio::select! {
+                biased;
+                frame = frames.next() => {
+                    let Some(WorkerFrame { hello, progress, results, drain }) = frame.transpose()? else { return Ok(()) };
+                    if let Some(hello) = hello {
+                        self.greet(hello).await?;
+                        // Twice as often as promised, so that a late tick is not a missed one.
+                        ticks = tokio::time::interval_at(Instant::now() + self.tick(), self.tick());
+                        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                    }
+                    heard = Instant::now();
+                    let connection = self.connection.as_ref().ok_or_else(|| Status::invalid_argument("the first frame must hold a hello"))?;
+                    if drain {
+                        // Before its results, whose slots would be given to new calls.
+                        connection.drain();
+                    }
+                    connection.receive(progress, results);
+                    continue;
+                }
+                () = &mut ended => return Ok(()),
+                () = &mut draining, if !told_to_drain => true,
+                _ = ticks.tick() => {
+                    let allowed = if self.connection.is_some() { self.heartbeat.map(|every| 3 * every) } else { Some(HELLO_WAIT) };
+                    if allowed.is_some_and(|allowed| heard.elapsed() > allowed) {
+                        return Err(Status::unavailable("the worker missed its heartbeats"));
+                    }
+                    false
+                }
+            };
+            // A worker whose token has been replaced finishes its calls and comes back with the new one.
+            let revoked =
+                self.connection.as_ref().filter(|_| !told_to_drain && self.pass.is_revoked());
+            if drain || revoked.is_some() || self.heartbeat.is_some() {
+                let frame =
+                    ServerFrame { drain: drain || revoked.is_some(), ..ServerFrame::default() };
+                told_to_drain |= frame.drain;
+                // The queue is full only if the worker has stopped reading.
+                let _ = self.orders.try_send(Order::Send(frame));
+            }
+            revoked.into_iter().for_each(|connection| connection.drain());
+        }
+    }
+
+    fn tick(&self) -> Duration {
+        self.heartbeat.map_or(REVIEW, |every| REVIEW.min(every / 2))
+    }
+
+    async fn greet(&mut self, hello: Hello) -> Result<(), Status> {
+        let heartbeat = hello.heartbeat.map(|every| {
+            Duration::try_from(every)
+                .ok()
+                .filter(|every| (SHORTEST_HEARTBEAT..=Duration::from_secs(86_400)).contains(every))
+        });
+        self.heartbeat = heartbeat
+            .map(|every| {
+                every.ok_or_else(|| {
+                    Status::invalid_argument("heartbeat must be from 10 ms to a day")
+                })
+            })
+            .transpose()?;
+        let (scope, partial) = (self.pass.scope.clone(), hello.partial);
+        let defined =
+            tokio::task::spawn_blocking(move || define(&scope, hello.tools, partial)).await;
+        let (tools, refused) =
+            defined.map_err(|_| Status::invalid_argument("a schema cannot be compiled"))??;
+
+        let or_default = |value: u32, default| if value == 0 { default } else { value as usize };
+        self.name = text::printable(&hello.name, 128).into();
+        let worker = Worker {
+            name: self.name.clone(),
+            may_return: !hello.instance.is_empty(),
+            instance: match hello.instance.is_empty() {
+                true => self
+                    .stream_instance
+                    .get_or_insert_with(|| crate::execute::hex(rand::random()).into())
+                    .clone(),
+                false => const_hex::encode(self.pass.scope.namespace.hash(&hello.instance)).into(),
+            },
+            slots: or_default(hello.slots, DEFAULT_SLOTS).min(MOST_SLOTS),
+            max_frame_bytes: or_default(hello.max_frame_bytes, DEFAULT_MESSAGE_BYTES).max(256),
+            remote: false,
+        };
+        let Scope { namespace, service, .. } = &*self.pass.scope;
+        namespace.note_worker(hello.returning);
+        tracing::info!(
+            worker = &*self.name,
+            namespace = &*namespace.name,
+            tools = tools.len(),
+            slots = worker.slots,
+            "worker joined"
+        );
+        let connection = match &self.connection {
+            Some(connection) => {
+                connection.offer(worker, tools);
+                connection.clone()
+            }
+            None => self
+                .connection
+                .insert(Arc::new(namespace.dispatcher.connect(worker, tools)))
+                .clone(),
+        };
+        if let Some(peers) = service.peers.get() {
+            peers.share_workers().await;
+        }
+        let max_frame_bytes = u32::try_from(service.settings.max_request_bytes).unwrap_or(u32::MAX);
+        let welcome = ServerFrame {
+            welcome: Some(Welcome { max_frame_bytes, refused }),
+            ..ServerFrame::default()
+        };
+        let sent = self
+            .orders
+            .try_send(Order::Send(welcome))
+            .and_then(|()| self.orders.try_send(Order::Serve(Arc::downgrade(&connection))));
+        sent.map_err(|_| Status::resource_exhausted("the worker sends hellos faster than it reads"))
+    }
+}
+
+type Defined = (Vec<Arc<Definition>>, HashMap<String, String>);
+
+/// Compiles the tools of a hello. With `partial`, those that cannot be served are only named.
+fn define(
+    scope: &Scope,
+    specs: Vec<toolfan_proto::Tool>,
+    partial: bool,
+) -> Result<Defined, Status> {
+    let catalog = scope.namespace.dispatcher.catalog().clone();
+    let limit = scope.service.settings.max_tools;
+    if catalog.tools.len()
+        + specs.iter().filter(|spec| catalog.find(&spec.toolset, &spec.name).is_none()).count()
+        > limit
+    {
+        return Err(Status::resource_exhausted(format!(
+            "the number of tools is over the limit of {limit} (max_tools)"
+        )));
+    }
+    let (mut tools, mut refused, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
+    for spec in specs {
+        let key = tool_key(&spec.toolset, &spec.name).into_owned();
+        let name = text::clip(&key, 260).into_owned();
+        let defined = if !scope.tools.allows(&key) {
+            Err(Status::permission_denied("this credential may not offer it"))
+        } else if !seen.insert(key) {
+            Err(Status::invalid_argument("it stands twice in the hello"))
+        } else {
+            catalog.define(spec).map_err(|error| Status::invalid_argument(error.problem))
+        };
+        match defined {
+            Ok(definition) => tools.push(definition),
+            Err(status) if partial => drop(refused.insert(name, status.message().to_owned())),
+            Err(status) => {
+                return Err(Status::new(
+                    status.code(),
+                    format!("tool {name:?}: {}", status.message()),
+                ));
+            }
+        }
+    }
+    Ok((tools, refused))
+}

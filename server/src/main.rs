@@ -1,0 +1,8 @@
+//! The `toolfan` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    toolfan::cli::main()
+}

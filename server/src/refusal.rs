@@ -1,0 +1,43 @@
+//! Why a turn was refused before any of its calls ran.
+
+use crate::format::ReadTurnError;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Malformed(#[from] ReadTurnError),
+    #[error("options: {0}")]
+    BadOption(String),
+    #[error("{what} is over the limit of {limit} ({setting})")]
+    OverLimit { what: &'static str, limit: usize, setting: &'static str },
+    #[error("a running turn of this stream has the same id")]
+    IdInUse,
+    #[error("this idempotency key was used for a turn with other calls")]
+    KeyReused,
+    #[error("this server keeps another record of idempotency keys than options.record_id names")]
+    OtherRecord,
+    #[error("the {holder} is at its limit of {limit} ({setting}); try again shortly")]
+    Overloaded { holder: &'static str, limit: usize, setting: &'static str },
+    #[error("the record of idempotency keys is full (max_record_bytes); try again later")]
+    RecordFull,
+    #[error("the record of idempotency keys is out of reach, so no keyed write can start")]
+    RecordUnreachable,
+    #[error("the server is shutting down")]
+    ShuttingDown,
+}
+
+impl Refusal {
+    /// The label under which it is counted.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Malformed(_) | Self::BadOption(_) | Self::IdInUse => "malformed",
+            Self::OverLimit { .. } => "over_limit",
+            Self::KeyReused => "key_reused",
+            Self::OtherRecord => "other_record",
+            Self::Overloaded { .. } => "overloaded",
+            Self::RecordFull => "record_full",
+            Self::RecordUnreachable => "record_unreachable",
+            Self::ShuttingDown => "shutting_down",
+        }
+    }
+}

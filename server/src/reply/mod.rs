@@ -1,0 +1,256 @@
+//! The one place that builds a turn's reply, whatever the workers sent.
+
+mod block;
+pub mod image;
+mod output;
+
+use std::time::Duration;
+
+use prost::Message;
+use toolfan_proto::{
+    Content, Format, Outcome, Position, ToolResult, TurnResult, content::Kind, duration,
+};
+
+pub use self::output::Output;
+use crate::format::{self, Answered, ToolCall, batch};
+use crate::{text::clip, turn::wording};
+
+/// Left free for whatever message carries the result, and for its ids and time.
+const ENVELOPE: usize = 192;
+
+/// How one call, or one invocation of a batch, ended.
+#[derive(Debug, Clone, Default)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub may_have_taken_effect: bool,
+    pub attempts: u32,
+    pub waited: Duration,
+    pub ran: Duration,
+    pub output: Output,
+}
+
+impl Ending {
+    /// A call that did not run.
+    pub fn refused(outcome: Outcome, explanation: String) -> Self {
+        Self { outcome, output: Output::explanation(explanation), ..Self::default() }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.outcome != Outcome::Succeeded
+    }
+
+    /// Everything about it but its content.
+    pub fn summary(&self, id: &str, name: &str, position: Position) -> ToolResult {
+        ToolResult {
+            tool_use_id: id.into(),
+            tool_name: name.into(),
+            content: Vec::new(),
+            is_error: self.is_error(),
+            outcome: self.outcome.into(),
+            may_have_taken_effect: self.may_have_taken_effect,
+            attempts: self.attempts,
+            waited: Some(duration(self.waited)),
+            ran: Some(duration(self.ran)),
+            truncated: self.output.truncated,
+            invocations: Vec::new(),
+            position: Some(position),
+        }
+    }
+}
+
+/// An ending with its place in the turn. Those of a batch follow each other.
+pub struct Part {
+    pub position: Position,
+    /// The name of the invoked tool, in a batch.
+    pub invoked: String,
+    pub ending: Ending,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub text: usize,
+    pub response: usize,
+}
+
+impl Budget {
+    /// The response size that a turn needs beside its calls.
+    pub const LEAST: usize = ENVELOPE + 64;
+
+    /// The response size that is sure to hold an answer to a call with these names.
+    pub fn least_for(id: &str, name: &str, toolset: &str) -> usize {
+        // Each stands twice, once as JSON, where a control character takes six bytes.
+        let size = |text: &str| {
+            text.len()
+                * if text.bytes().any(|b| b < b' ' || b == b'"' || b == b'\\') { 7 } else { 2 }
+        };
+        size(id) + size(name) + size(toolset) + 2 * output::SHORTEST_EXPLANATION + 200
+    }
+
+    /// The image bytes that fit beside so much text. Each stands in the response twice, once as base64.
+    pub fn room_for_images(&self, text: usize) -> usize {
+        self.response.saturating_sub(2 * text.min(self.text).min(self.response / 4) + 4096) * 3 / 7
+    }
+}
+
+/// The largest size to which `sizes` can be cut so that they add up to at most `budget`.
+pub fn fair_share(sizes: impl Iterator<Item = usize> + Clone, mut budget: usize) -> usize {
+    if sizes.clone().sum::<usize>() <= budget {
+        return usize::MAX;
+    }
+    let mut sizes: Vec<usize> = sizes.collect();
+    sizes.sort_unstable();
+    for (index, size) in sizes.iter().enumerate() {
+        let even = budget / (sizes.len() - index);
+        if *size > even {
+            return even;
+        }
+        budget -= size;
+    }
+    usize::MAX
+}
+
+/// Answers `calls` within the budget. The ids and the time are the caller's to fill in.
+pub fn build(format: Format, calls: &[ToolCall], parts: &mut [Part], budget: Budget) -> TurnResult {
+    let most = budget.response.saturating_sub(ENVELOPE);
+    let mut text_budget = budget.text.min(most / 2);
+    // Text gives way to attachments only down to half of the response.
+    let text = parts.iter().map(|part| part.ending.output.text_size()).sum::<usize>();
+    omit_attachments(parts, most.saturating_sub(2 * text.min(text_budget).min(most / 4)));
+    loop {
+        let share =
+            fair_share(parts.iter().map(|part| part.ending.output.text_size()), text_budget);
+        parts.iter_mut().for_each(|part| part.ending.output.cut_to(share));
+        let mut result = assemble(format, calls, parts);
+
+        // Escapes and a batch's brackets take room that is only known now.
+        let text: usize =
+            result.results.iter().flat_map(|result| &result.content).map(output::text_size).sum();
+        let size = result.encoded_len();
+        let exhausted = text_budget == 0;
+        if size <= most && (text <= budget.text || exhausted) {
+            return result;
+        }
+        for plain in result.results.iter_mut().filter(|result| result.invocations.is_empty()) {
+            let index = parts.partition_point(|part| {
+                Some(part.position.call) < plain.position.map(|at| at.call)
+            });
+            parts[index].ending.output.content = std::mem::take(&mut plain.content);
+        }
+        if exhausted && !omit_attachments(parts, 0) && !shed_blocks(parts) {
+            // Admission has checked that this much fits.
+            return assemble(format, calls, parts);
+        }
+        let held: usize = parts.iter().map(|part| part.ending.output.text_held()).sum();
+        let ratio = (most as f64 / size as f64).min(budget.text as f64 / text.max(1) as f64);
+        text_budget = (text_budget.min(held) as f64 * ratio.min(1.0) * 0.97) as usize;
+    }
+}
+
+/// Keeps images and files in call order while they fit in `room`. True if any was replaced.
+fn omit_attachments(parts: &mut [Part], mut room: usize) -> bool {
+    let mut omitted = false;
+    for output in parts.iter_mut().map(|part| &mut part.ending.output) {
+        for index in 0..output.content.len() {
+            let (what, size) = match &output.content[index].kind {
+                Some(Kind::Image(image)) => ("image", image.data.len() * 7 / 3 + 160),
+                Some(Kind::BlockJson(json)) if block::is_binary(json) => {
+                    ("document", json.len() * 2 + 32)
+                }
+                _ => continue,
+            };
+            match room.checked_sub(size) {
+                Some(left) => room = left,
+                None => {
+                    output.omit(index, wording::omitted(what, "the reply would be too large"));
+                    omitted = true;
+                }
+            }
+        }
+    }
+    omitted
+}
+
+/// The last resort for a tiny response: one short block for each call. True if any had more.
+fn shed_blocks(parts: &mut [Part]) -> bool {
+    let crowded = parts
+        .iter_mut()
+        .map(|part| &mut part.ending.output)
+        .filter(|output| output.content.len() > 1);
+    let shed = crowded.map(|output| {
+        *output = Output::recorded(vec![Content::text(wording::cut_mark(output.text_size()))], true)
+    });
+    shed.count() > 0
+}
+
+/// Moves the content of plain calls out of `parts`.
+fn assemble(format: Format, calls: &[ToolCall], parts: &mut [Part]) -> TurnResult {
+    let mut results = Vec::with_capacity(calls.len());
+    for (call, parts) in
+        calls.iter().zip(parts.chunk_by_mut(|a, b| a.position.call == b.position.call))
+    {
+        results.push(match parts {
+            [Part { position: position @ Position { invocation: None, .. }, ending, .. }] => {
+                ToolResult {
+                    content: std::mem::take(&mut ending.output.content),
+                    ..ending.summary(&call.id, &call.name, *position)
+                }
+            }
+            invocations => fold_batch(call, invocations.iter()),
+        });
+    }
+    let answers = calls.iter().zip(&results);
+    let answers: Vec<_> = answers
+        .map(|(call, result)| Answered {
+            call,
+            content: &result.content,
+            is_error: result.is_error,
+        })
+        .collect();
+    TurnResult {
+        messages_json: format::write_reply(format, &answers),
+        results,
+        ..TurnResult::default()
+    }
+}
+
+/// The one result of a batch.
+pub fn fold_batch<'a>(call: &ToolCall, parts: impl Iterator<Item = &'a Part>) -> ToolResult {
+    let mut whole = Ending { outcome: Outcome::Failed, waited: Duration::MAX, ..Ending::default() };
+    let (mut outputs, mut images, mut invocations) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut position, mut ended) = (Position::default(), Duration::ZERO);
+    for Part { position: at, invoked, ending } in parts {
+        let lines = ending.output.content.iter().map(|content| match content.as_text() {
+            Some(text) => text.into(),
+            None => {
+                images.push(content.clone());
+                wording::attached_image(images.len())
+            }
+        });
+        let output = lines.collect::<Vec<String>>().join("\n");
+        outputs.push(batch::Output {
+            tool_name: clip(invoked, 256),
+            output,
+            is_error: ending.is_error(),
+        });
+        invocations.push(ending.summary(&call.id, invoked, *at));
+        position.call = at.call;
+        if !ending.is_error() {
+            whole.outcome = Outcome::Succeeded;
+        }
+        whole.may_have_taken_effect |= ending.may_have_taken_effect;
+        whole.output.truncated |= ending.output.truncated;
+        whole.attempts = whole.attempts.max(ending.attempts);
+        whole.waited = whole.waited.min(ending.waited);
+        ended = ended.max(ending.waited + ending.ran);
+    }
+    whole.ran = ended.saturating_sub(whole.waited);
+    // Where all failed alike, that is the batch's outcome too.
+    if let Some(first) = invocations
+        .first()
+        .filter(|first| invocations.iter().all(|other| other.outcome == first.outcome))
+    {
+        whole.outcome = first.outcome();
+    }
+    let content = std::iter::once(Content::text(batch::write(&outputs))).chain(images).collect();
+    ToolResult { content, invocations, ..whole.summary(&call.id, &call.name, position) }
+}

@@ -1,0 +1,137 @@
+//! A running server: its ports, its background work and its shutdown.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::access::{Access, PrivateTokens};
+use crate::grpc::{self, InProcess, Tls};
+use crate::service::{DEFAULT_NAMESPACE, Scope, Service};
+use crate::{admin, config::Config, telemetry::Observer};
+
+/// How long results and goodbyes may take to leave, on connections that may never close.
+const CLOSING_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+    pub service: Arc<Service>,
+    grpc: JoinHandle<anyhow::Result<()>>,
+    /// Ends when it is dropped.
+    background: JoinSet<()>,
+}
+
+impl Server {
+    /// Returns once both ports take connections.
+    pub async fn start(config: Config, observer: Observer) -> anyhow::Result<Self> {
+        config.check_exposure()?;
+        let service = Service::new(&config, observer)?;
+        Self::serve(Access::new(&config, &service)?, service).await
+    }
+
+    /// A server for one command, on a free port that only these tokens open. The tools in `config`
+    /// are all that it will ever have.
+    pub async fn embedded(
+        mut config: Config,
+        observer: Observer,
+    ) -> anyhow::Result<(Self, PrivateTokens)> {
+        let settings = &mut config.settings;
+        let anywhere = SocketAddr::from((std::net::Ipv4Addr::LOCALHOST, 0));
+        (settings.listen, settings.admin_listen) = (anywhere, anywhere);
+        (settings.nats, settings.tls_cert_file) = (None, None);
+        config.credentials.clear();
+        let service = Service::embedded(&config, observer)?;
+        let (access, tokens) = Access::private(&service);
+        Ok((Self::serve(access, service).await?, tokens))
+    }
+
+    async fn serve(access: Arc<Access>, service: Arc<Service>) -> anyhow::Result<Self> {
+        let settings = &service.settings;
+        let tls = Tls::new(settings)?;
+        let (listener, admin_listener) = (listen(settings.listen)?, listen(settings.admin_listen)?);
+        let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
+
+        let mut background = JoinSet::new();
+        for namespace in service.namespaces.values() {
+            let dispatcher = namespace.dispatcher.clone();
+            background.spawn(async move { dispatcher.keep_time().await });
+        }
+        background.spawn(keep_house(service.clone(), access.clone(), tls.clone()));
+        background.spawn(admin::serve(service.clone(), access.clone(), admin_listener));
+        if settings.demo {
+            let transport = InProcess(Scope::new(&service, DEFAULT_NAMESPACE, &[]));
+            let worker = crate::cli::demo_tools::worker().start(transport).await?;
+            background.spawn(async move {
+                let _serving = worker;
+                std::future::pending().await
+            });
+        }
+        let grpc = tokio::spawn(grpc::serve(service.clone(), access, tls, listener));
+        Ok(Self { address, admin_address, service, grpc, background })
+    }
+
+    /// Stops admitting, lets running turns finish, and ends every stream. When `hurry` is ready,
+    /// what still runs is cancelled at once.
+    pub async fn shut_down(mut self, hurry: impl Future<Output = ()>) {
+        let Service { settings, phase, namespaces, quota, .. } = &*self.service;
+        let idle = || async {
+            while quota.turns.used() > 0
+                || namespaces.values().any(|namespace| namespace.dispatcher.open_calls() > 0)
+            {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        phase.leaving.cancel();
+        let drained = async {
+            sleep(settings.shutdown_delay).await;
+            phase.draining.cancel();
+            tracing::info!(turns = quota.turns.used(), "draining");
+            let _ = timeout(settings.drain_timeout, idle()).await;
+        };
+        tokio::select! {
+            () = drained => {}
+            () = hurry => phase.draining.cancel(),
+        }
+        namespaces.values().for_each(|namespace| namespace.running.stop_all());
+        let _ = timeout(CLOSING_WAIT, idle()).await;
+        phase.closing.cancel();
+        let _ = timeout(CLOSING_WAIT, &mut self.grpc).await;
+        self.grpc.abort();
+        self.background.shutdown().await;
+    }
+}
+
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    bind().with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Picks up rotated secrets and frees expired keys.
+async fn keep_house(service: Arc<Service>, access: Arc<Access>, tls: Option<Arc<Tls>>) {
+    let mut last_problem = None;
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let (service, access, tls) = (service.clone(), access.clone(), tls.clone());
+        let chores = tokio::task::spawn_blocking(move || {
+            service
+                .namespaces
+                .values()
+                .filter_map(|namespace| namespace.record())
+                .for_each(|record| record.sweep());
+            access.read_tokens().and(tls.map_or(Ok(()), |tls| tls.read_again(&service.settings)))
+        });
+        let problem = chores.await.ok().and_then(Result::err).map(|error| format!("{error:#}"));
+        if let Some(error) = problem.as_ref().filter(|_| problem != last_problem) {
+            tracing::warn!(error, "keeping the secrets that were read before");
+        }
+        last_problem = problem;
+    }
+}

@@ -1,0 +1,288 @@
+//! Spans, metrics, logs and the status page's history. None holds an input, an output or the
+//! caller's context, unless content capture is on.
+
+mod counted;
+pub mod history;
+mod metrics;
+mod setup;
+mod trace;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use opentelemetry::metrics::Meter;
+use opentelemetry::trace::Status;
+use toolfan_proto::{Outcome, Policy, Position};
+use tracing::Span;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use self::history::History;
+use self::metrics::TurnInstruments;
+pub use self::metrics::{Metrics, ToolInstruments};
+pub use self::setup::Telemetry;
+pub use self::trace::Trace;
+use crate::{
+    catalog::Listing, dispatch::Trail, execute::hex, reply::Ending, service::Service, text::clip,
+};
+
+/// The SDK limits how many attributes a span has, but not how long they are.
+const MOST_NAME_BYTES: usize = 128;
+const MOST_CONTENT_BYTES: usize = 4096;
+
+pub struct TurnReport<'a> {
+    pub namespace: &'a Arc<str>,
+    pub id: u128,
+    pub trace: &'a Trace,
+    pub policy: Policy,
+    pub conversation: &'a str,
+    pub elapsed: Duration,
+    /// It took its results from another attempt, which has reported them.
+    pub repeat: bool,
+}
+
+pub struct CallReport<'a> {
+    pub id: &'a str,
+    pub position: Position,
+    pub tool: Option<&'a Arc<Listing>>,
+    pub ending: &'a Ending,
+    /// From the start of the turn until its order let it start, if it ever did.
+    pub ready: Option<Duration>,
+    /// The index of the call that it last waited for.
+    pub after: Option<usize>,
+    pub trail: &'a Trail,
+}
+
+/// How long a call waited before it first reached a worker, and for what.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Waits {
+    pub earlier_call: Duration,
+    pub slot: Duration,
+    pub worker: Duration,
+}
+
+impl Waits {
+    pub fn by_cause(self) -> [(&'static str, Duration); 3] {
+        [("earlier_call", self.earlier_call), ("slot", self.slot), ("worker", self.worker)]
+    }
+}
+
+impl CallReport<'_> {
+    fn waits(&self) -> Waits {
+        let waited = self.ending.waited;
+        let Some(ready) = self.ready else {
+            return Waits { earlier_call: waited, ..Waits::default() };
+        };
+        let dispatched = waited.saturating_sub(ready);
+        let worker = self.trail.without_worker.min(dispatched);
+        Waits {
+            earlier_call: self.after.map_or(Duration::ZERO, |_| ready),
+            slot: dispatched - worker,
+            worker,
+        }
+    }
+}
+
+pub fn outcome_name(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Succeeded => "succeeded",
+        Outcome::Failed => "failed",
+        Outcome::TimedOut => "timed_out",
+        Outcome::Cancelled => "cancelled",
+        Outcome::WorkerLost => "worker_lost",
+        Outcome::UnknownTool => "unknown_tool",
+        Outcome::InvalidInput => "invalid_input",
+        Outcome::Unavailable => "unavailable",
+        Outcome::Skipped => "skipped",
+        Outcome::Unspecified => "unspecified",
+    }
+}
+
+/// The conventions have their own names for two outcomes.
+fn error_type(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::TimedOut => "timeout",
+        Outcome::Failed => "tool_error",
+        other => outcome_name(other),
+    }
+}
+
+/// What the service reports to.
+pub struct Observer {
+    pub metrics: Metrics,
+    pub registry: prometheus::Registry,
+    namespaces: OnceLock<BTreeMap<Arc<str>, (TurnInstruments, History)>>,
+    capture_content: bool,
+}
+
+impl Observer {
+    fn new(meter: Meter, registry: prometheus::Registry, capture_content: bool) -> Self {
+        Self {
+            metrics: Metrics::new(meter),
+            registry,
+            namespaces: OnceLock::new(),
+            capture_content,
+        }
+    }
+
+    /// Must be called before the service takes a turn.
+    pub fn attach(&self, service: &Arc<Service>) {
+        let names = service.namespaces.keys();
+        self.namespaces.get_or_init(|| {
+            names
+                .map(|name| (name.clone(), (self.metrics.of_namespace(name), History::default())))
+                .collect()
+        });
+        self.metrics.observe(service);
+    }
+
+    pub fn history(&self, namespace: &str) -> &History {
+        &self.of(namespace).1
+    }
+
+    fn of(&self, namespace: &str) -> &(TurnInstruments, History) {
+        &self.namespaces.get().expect("the observer is attached")[namespace]
+    }
+
+    fn instruments<'a>(
+        &'a self,
+        namespace: &Arc<str>,
+        call: &CallReport<'a>,
+    ) -> &'a ToolInstruments {
+        call.tool.map_or_else(
+            || &self.of(namespace).0.other_tool,
+            |tool| self.metrics.of_tool(namespace, tool),
+        )
+    }
+
+    /// `name` is the model's, and may name no tool.
+    pub fn open_call(
+        &self,
+        trace: &Trace,
+        call: &CallReport,
+        name: &str,
+        input: Option<&str>,
+    ) -> Span {
+        let name = clip(name, MOST_NAME_BYTES);
+        let span = tracing::info_span!(
+            parent: &trace.span,
+            "execute_tool",
+            otel.name = ["execute_tool ", &name].concat().as_str(),
+            gen_ai.operation.name = "execute_tool",
+            gen_ai.tool.name = &*name,
+            gen_ai.tool.call.id = &*clip(call.id, MOST_NAME_BYTES),
+            "gen_ai.tool.type" = "function",
+            toolfan.input.size = input.map(|input| input.len() as i64),
+        );
+        if let Some(input) = input.filter(|_| self.capture_content) {
+            span.set_attribute(
+                "gen_ai.tool.call.arguments",
+                clip(input, MOST_CONTENT_BYTES).into_owned(),
+            );
+        }
+        span
+    }
+
+    /// `after` is the id of the call that it last waited for.
+    pub fn call_ended(
+        &self,
+        namespace: &Arc<str>,
+        span: Span,
+        call: &CallReport,
+        after: Option<&str>,
+        elapsed: Duration,
+    ) {
+        self.metrics.call_ended(self.instruments(namespace, call), call, elapsed.as_secs_f64());
+        if span.is_disabled() {
+            return;
+        }
+        let (ending, waits) = (call.ending, call.waits());
+        span.set_attribute("toolfan.outcome", outcome_name(ending.outcome));
+        span.set_attribute("toolfan.attempts", i64::from(ending.attempts));
+        let keys = ["toolfan.wait.earlier_call", "toolfan.wait.slot", "toolfan.wait.worker"];
+        for (key, (_, wait)) in
+            keys.into_iter().zip(waits.by_cause()).filter(|(_, (_, wait))| !wait.is_zero())
+        {
+            span.set_attribute(key, wait.as_secs_f64());
+        }
+        if let Some(after) = after {
+            span.set_attribute("toolfan.wait.call_id", clip(after, MOST_NAME_BYTES).into_owned());
+        }
+        if let Some(worker) = &call.trail.worker {
+            span.set_attribute("toolfan.worker", worker.clone());
+        }
+        if ending.may_have_taken_effect {
+            span.set_attribute("toolfan.may_have_taken_effect", true);
+        }
+        if ending.is_error() {
+            span.set_attribute("error.type", error_type(ending.outcome));
+            span.set_status(Status::error(outcome_name(ending.outcome)));
+        } else if self.capture_content {
+            let texts = ending.output.content.iter().filter_map(|content| content.as_text());
+            let text =
+                texts.map(|text| clip(text, MOST_CONTENT_BYTES)).collect::<Vec<_>>().join("\n");
+            span.set_attribute(
+                "gen_ai.tool.call.result",
+                clip(&text, MOST_CONTENT_BYTES).into_owned(),
+            );
+        }
+    }
+
+    pub fn turn_ended<'a>(
+        &'a self,
+        turn: &TurnReport,
+        calls: impl ExactSizeIterator<Item = CallReport<'a>> + Clone,
+    ) {
+        let count = calls.len();
+        if turn.trace.is_recording() {
+            let span = &turn.trace.span;
+            span.set_attribute("toolfan.turn.id", hex(turn.id));
+            span.set_attribute("toolfan.turn.calls", count as i64);
+            if !turn.conversation.is_empty() {
+                span.set_attribute(
+                    "gen_ai.conversation.id",
+                    clip(turn.conversation, MOST_NAME_BYTES).into_owned(),
+                );
+            }
+        }
+        if turn.repeat {
+            return;
+        }
+        let (mut failed, mut one_by_one) = (0, Duration::ZERO);
+        for call in calls.clone() {
+            failed += usize::from(call.ending.is_error());
+            one_by_one += call.ending.ran;
+            if call.ending.output.truncated {
+                self.metrics.result_cut(self.instruments(turn.namespace, &call));
+            }
+            if call.ending.may_have_taken_effect {
+                let (tool, worker) =
+                    (call.tool.map(|tool| &*tool.key), call.trail.worker.as_deref());
+                let outcome = outcome_name(call.ending.outcome);
+                tracing::warn!(
+                    turn_id = hex(turn.id),
+                    trace_id = turn.trace.id(),
+                    tool,
+                    worker,
+                    outcome,
+                    "a write may have taken effect"
+                );
+            }
+        }
+        let (instruments, history) = self.of(turn.namespace);
+        instruments.time.record(turn.elapsed.as_secs_f64());
+        if count > 0 {
+            instruments.calls.record(count as f64);
+        }
+        instruments.time_saved.add(one_by_one.saturating_sub(turn.elapsed).as_secs_f64());
+        tracing::debug!(
+            turn_id = hex(turn.id),
+            trace_id = turn.trace.id(),
+            calls = count,
+            failed,
+            seconds = turn.elapsed.as_secs_f64(),
+            "turn ended"
+        );
+        history.note(turn, failed > 0, calls);
+    }
+}

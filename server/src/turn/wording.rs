@@ -1,0 +1,157 @@
+//! Everything that toolfan itself says to the model: what happened, whether the call ran, and what
+//! could be tried.
+
+use std::time::Duration;
+
+use super::{End, Reach, Report, Stop};
+use crate::{format::stream::UNFINISHED, text::clip};
+
+const IN_DOUBT: &str = "It may have taken effect: check before repeating it.";
+const STATE_LOST: &str = "The tool's state is lost, and its next call starts afresh.";
+
+pub const EMPTY_ERROR: &str = "The tool failed without giving a reason.";
+pub const SUPERSEDED: &str =
+    "Not executed: another model took over after this call was written. Call it again if needed.";
+
+/// What the wording needs to know of a call.
+pub struct Subject<'a> {
+    pub write: bool,
+    pub toolset: &'a str,
+    pub timeout: Duration,
+    /// An earlier attempt reached a worker.
+    pub attempted: bool,
+}
+
+/// The text for an end that has no content of its own. `name` describes an earlier call.
+pub fn explain(end: End, call: &Subject, name: impl Fn(usize) -> String) -> Option<String> {
+    let aftermath =
+        if call.write { IN_DOUBT } else { "It changed nothing and can be tried again." };
+    let opening = if call.attempted { "Not completed" } else { "Not executed" };
+    let not_run = |why: &str| format!("{opening}: {why}.");
+    Some(match end {
+        End::Preset { .. } | End::Reported(Report::Answered { .. }) => return None,
+        End::Reported(Report::Withdrawn(reach)) => {
+            return explain(End::Stopped(Stop::Cancelled, reach), call, name);
+        }
+        End::Reported(Report::Lost { stateful: true }) => {
+            format!("The worker was lost during the call. {aftermath} {STATE_LOST}")
+        }
+        End::Reported(Report::Lost { .. }) => {
+            format!("The worker was lost during the call. {aftermath}")
+        }
+        End::Reported(Report::StateLost) => {
+            format!("Not executed: the worker of this conversation is gone. {STATE_LOST}")
+        }
+        End::Reported(Report::TooLarge { limit }) => not_run(&format!(
+            "the input is too large for this tool, which takes less than {limit} bytes. Send less"
+        )),
+        End::Reported(Report::Unavailable)
+        | End::Stopped(Stop::CallDeadline | Stop::TurnDeadline, Reach::NoWorker) => {
+            not_run("the tool is unavailable right now. Try again later, or do without it")
+        }
+        End::Stopped(stop, reach) => {
+            let what = match stop {
+                Stop::CallDeadline => format!("timed out after {:?}", call.timeout),
+                Stop::TurnDeadline => "timed out at the turn's deadline".into(),
+                Stop::Cancelled => "was cancelled".into(),
+                Stop::Shutdown => "was cancelled by a shutdown of the tool service".into(),
+            };
+            let waiting = match reach {
+                Reach::Delivered => {
+                    return Some(format!("The call {what} while running. {aftermath}"));
+                }
+                Reach::Order => "before it could start",
+                Reach::Record => "while waiting to be recorded",
+                Reach::NoWorker | Reach::NoSlot => "while waiting for a free worker",
+            };
+            not_run(&format!("the call {what} {waiting}. It can be tried again"))
+        }
+        End::Skipped { after } => not_run(&format!(
+            "the earlier call {} did not succeed. Call this again if it is still needed",
+            name(after)
+        )),
+        End::SkippedInDoubt { after } => not_run(&format!(
+            "the earlier call {} may still be running and could change the result. Try again later",
+            name(after)
+        )),
+        // The provider prescribes these two.
+        End::SkippedInToolset if call.toolset == "computer" => {
+            "Not executed: an earlier computer action in this turn failed.".into()
+        }
+        End::SkippedInToolset => "Not executed: an earlier action in this turn failed.".into(),
+    })
+}
+
+pub fn halted(stop_reason: &str) -> String {
+    let reason = clip(stop_reason, 60);
+    match stop_reason {
+        UNFINISHED => {
+            "Not executed: the message broke off before its end. Make the call again.".into()
+        }
+        "max_tokens"
+        | "length"
+        | "max_output_tokens"
+        | "MAX_TOKENS"
+        | "model_context_window_exceeded" => format!(
+            "Not executed: the message was cut off ({reason}), so the input may be incomplete. \
+             Call again and send less at once."
+        ),
+        _ => format!(
+            "Not executed: the message ended with the stop reason {reason}, under which no call runs."
+        ),
+    }
+}
+
+/// Suggests the nearest of the `allowed` names.
+pub fn unknown_tool<'a>(
+    name: &str,
+    allowed: impl Iterator<Item = &'a str>,
+    just_started: bool,
+) -> String {
+    let name = clip(name, 64);
+    let mut nearest: Vec<_> =
+        allowed.map(|known| (strsim::jaro_winkler(&name, known), known)).collect();
+    nearest.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    let nearest: Vec<_> = nearest.iter().take(3).map(|(_, known)| *known).collect();
+    let mut text = match just_started {
+        true => format!("Not executed: unknown tool {name:?}, unless it is still starting up."),
+        false => format!("Not executed: unknown tool {name:?}."),
+    };
+    if !nearest.is_empty() {
+        text += &format!(" The nearest available tools are: {}.", nearest.join(", "));
+    }
+    text
+}
+
+pub fn not_connected_yet() -> String {
+    "Not executed: the tool service has just started and this tool has not connected yet. Try again.".into()
+}
+
+pub fn invalid_input(problem: &str) -> String {
+    format!("Not executed: invalid input: {problem}. Correct it and call again.")
+}
+
+/// For a call that an earlier attempt at the turn took on and never reported.
+pub fn unreported(write: bool) -> String {
+    let aftermath = if write { IN_DOUBT } else { "It can be tried again." };
+    format!("No result came back for this call. {aftermath}")
+}
+
+/// Stands where text was cut out.
+pub fn cut_mark(original: usize) -> String {
+    format!("\n[… cut from {original} bytes …]\n")
+}
+
+/// Stands for content that could not be passed on.
+pub fn omitted(what: &str, why: &str) -> String {
+    format!("[{what} omitted: {why}]")
+}
+
+pub fn scaled(from: (u32, u32), to: (u32, u32)) -> String {
+    format!("[image reduced from {}x{} to {}x{} px to fit a limit]", from.0, from.1, to.0, to.1)
+}
+
+/// Points from a batch's JSON to one of the images that follow it, counted from 1.
+pub fn attached_image(number: usize) -> String {
+    format!("[image {number}, attached]")
+}
