@@ -1,0 +1,126 @@
+"""The caller's API, async and sync."""
+
+from collections.abc import AsyncIterable, Iterable
+from typing import Any, Self, TypeVar, Unpack
+
+from ._background import Errand, block_on
+from ._caller import Caller
+from ._endpoint import Credentials, Endpoint
+from ._feed import AsyncFeed, Feed
+from ._options import ExecuteOptions, Format, TurnOptions
+from ._turn import Turn
+
+E = TypeVar("E")
+
+
+class _Configured:
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        multiplex: bool = False,
+        retry_for: float = 5.0,
+        **credentials: Unpack[Credentials],
+    ) -> None:
+        """Connects at first use, to `address`, else TOOLFAN_SERVER, else 127.0.0.1:50051.
+
+        Args:
+            multiplex: Carry all turns on one stream, which costs less at high rates.
+            retry_for: Seconds to keep trying a server that is down or draining.
+        """
+        endpoint = Endpoint(address, **credentials)
+        self._caller = Caller(endpoint, multiplex=multiplex, retry_for=retry_for)
+
+
+class AsyncClient(_Configured):
+    """A caller for asyncio. Any number of tasks may share one."""
+
+    async def execute(self, turn: object, **options: Unpack[ExecuteOptions]) -> Turn:
+        """Runs the calls of a provider's whole response: its SDK's object, a dict or JSON text.
+
+        A call that fails is a result, not an exception. Cancelling the task cancels the turn.
+
+        Raises:
+            Refused: The turn was not accepted, and no worker ran any of it.
+            ConnectionLost: No result arrived. Its `messages` still answer every call.
+        """
+        return await self._caller.execute(turn, options, None)
+
+    def feed(self, stream: AsyncIterable[E], **options: Unpack[TurnOptions]) -> AsyncFeed[E]:
+        """Runs a turn that Claude is still streaming: reads start as soon as they are written."""
+        return AsyncFeed(self._caller, stream, options)
+
+    async def tools(
+        self,
+        *,
+        format: Format = "anthropic",
+        allowed_tools: Iterable[str] | None = None,
+        batch_tool: bool = False,
+        wait_for: Iterable[str] = (),
+        timeout: float = 30.0,
+    ) -> list[Any]:
+        """The `tools` of a provider's request. Waits `timeout` seconds for those in `wait_for`."""
+        return await self._caller.tools(format, allowed_tools, batch_tool, wait_for, timeout)
+
+    async def cancel(
+        self, turn_id: str | None = None, *, idempotency_key: str | None = None
+    ) -> bool:
+        """Stops a turn, whose caller still gets a full result. False if none was running."""
+        return await self._caller.cancel(turn_id, idempotency_key)
+
+    async def close(self) -> None:
+        """Disconnects, once the turns in flight have ended."""
+        await self._caller.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Client(_Configured):
+    """A blocking caller. Any number of threads may share one; hooks run on the calling thread."""
+
+    def execute(self, turn: object, **options: Unpack[ExecuteOptions]) -> Turn:
+        """Runs the calls of a provider's whole response: its SDK's object, a dict or JSON text.
+
+        A call that fails is a result, not an exception. Ctrl-C cancels the turn.
+
+        Raises:
+            Refused: The turn was not accepted, and no worker ran any of it.
+            ConnectionLost: No result arrived. Its `messages` still answer every call.
+        """
+        return Errand(lambda ferry: self._caller.execute(turn, options, ferry)).wait()
+
+    def feed(self, stream: Iterable[E], **options: Unpack[TurnOptions]) -> Feed[E]:
+        """Runs a turn that Claude is still streaming: reads start as soon as they are written."""
+        return Feed(self._caller, stream, options)
+
+    def tools(
+        self,
+        *,
+        format: Format = "anthropic",
+        allowed_tools: Iterable[str] | None = None,
+        batch_tool: bool = False,
+        wait_for: Iterable[str] = (),
+        timeout: float = 30.0,
+    ) -> list[Any]:
+        """The `tools` of a provider's request. Waits `timeout` seconds for those in `wait_for`."""
+        return block_on(
+            lambda: self._caller.tools(format, allowed_tools, batch_tool, wait_for, timeout)
+        )
+
+    def cancel(self, turn_id: str | None = None, *, idempotency_key: str | None = None) -> bool:
+        """Stops a turn, whose caller still gets a full result. False if none was running."""
+        return block_on(lambda: self._caller.cancel(turn_id, idempotency_key))
+
+    def close(self) -> None:
+        """Disconnects, once the turns in flight have ended."""
+        block_on(self._caller.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

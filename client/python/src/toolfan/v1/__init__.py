@@ -1,0 +1,1 @@
+"""The messages of the gRPC API, written by client/python/generate."""
