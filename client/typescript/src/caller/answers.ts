@@ -1,0 +1,102 @@
+/** The calls that a caller answers itself: local tools, and writes that were not approved. */
+
+import { create } from "@bufbuild/protobuf";
+import type { InspectedCall } from "../gen/toolfan/v1/executor_pb.js";
+import { Effect } from "../gen/toolfan/v1/tool_pb.js";
+import { type Answer, AnswerSchema } from "../gen/toolfan/v1/turn_pb.js";
+import { answerOf, failure } from "../output.js";
+import type { KnownResult } from "./fallback.js";
+import { readContents } from "./turn.js";
+
+/** A call that the model made, or an invocation inside its `batch_tool` call. */
+export interface PendingCall {
+  toolUseId: string;
+  toolName: string;
+  toolset: string;
+  input: Record<string, unknown>;
+  /** The input as it was sent, with every digit. */
+  inputJson: string;
+  /** The turn's signal. */
+  signal: AbortSignal;
+}
+
+/** Returns what a worker's tool would. No schema has checked its input. */
+export type LocalTool = {
+  // A method's parameters are compared loosely, so a tool may declare the input that it expects.
+  run(input: Record<string, unknown>, call: PendingCall): unknown;
+}["run"];
+
+/** Only `true` approves. A string refuses, and tells the model why. */
+export type Approver = (call: PendingCall) => boolean | string | Promise<boolean | string>;
+
+export interface AnswerOptions {
+  /** Tools that run in this process, by name: one at a time, before the rest of the turn. */
+  local?: Record<string, LocalTool>;
+  /** Asked, one call at a time, about every call that is neither local nor known to be a read. */
+  approve?: Approver;
+}
+
+export interface Answers {
+  byKey: Record<string, Answer>;
+  /** By position, for the fallback reply. */
+  known: Map<number, KnownResult>;
+}
+
+/** Stops early if the signal aborts. The turn must then not be sent. */
+export async function answerCalls(
+  calls: readonly InspectedCall[],
+  { local = {}, approve }: AnswerOptions,
+  signal: AbortSignal = new AbortController().signal,
+): Promise<Answers> {
+  // Without a prototype, a call whose id is `__proto__` can be refused like any other.
+  const answers: Answers = { byKey: Object.create(null) as Answers["byKey"], known: new Map() };
+  const record = ({ answerKey, position }: InspectedCall, given: Omit<Answer, "$typeName">) => {
+    const { content, isError } = given;
+    answers.byKey[answerKey] = create(AnswerSchema, { content, isError });
+    if (position?.invocation !== undefined) return;
+    answers.known.set(position?.call ?? 0, { isError, ...readContents(content) });
+  };
+  const runnable = calls
+    .filter((inspected) => inspected.runnable)
+    .map((inspected) => {
+      const call = pending(inspected, signal);
+      const isLocal = !call.toolset && Object.hasOwn(local, call.toolName);
+      return { inspected, call, tool: isLocal ? local[call.toolName] : undefined };
+    });
+
+  // Approvals come first, so that nothing has run if the hook throws.
+  for (const { inspected, call, tool } of runnable) {
+    if (!approve || tool || inspected.effect === Effect.READ) continue;
+    const verdict = await unlessAborted(signal, () => approve(call));
+    if (signal.aborted) return answers;
+    if (verdict === true) continue;
+    const reason = typeof verdict === "string" ? ` ${verdict}` : "";
+    record(inspected, failure(`Not executed: the call was not approved.${reason}`));
+  }
+  for (const { inspected, call, tool } of runnable) {
+    if (signal.aborted) break;
+    if (!tool) continue;
+    const answer = await answerOf(() => tool(call.input, call), call);
+    record(inspected, answer);
+  }
+  return answers;
+}
+
+function pending({ call }: InspectedCall, signal: AbortSignal): PendingCall {
+  const { id = "", name = "", toolset = "", inputJson = "" } = call ?? {};
+  const input = JSON.parse(inputJson || "{}") as Record<string, unknown>;
+  return { toolUseId: id, toolName: name, toolset, input, inputJson, signal };
+}
+
+/** A person may never answer, which must not hold up a cancel. */
+async function unlessAborted<T>(signal: AbortSignal, ask: () => T | Promise<T>) {
+  if (signal.aborted) return undefined;
+  let onAbort!: () => void;
+  const aborted = new Promise<void>((resolve) => (onAbort = resolve));
+  signal.addEventListener("abort", onAbort);
+  try {
+    return await Promise.race([aborted, ask()]);
+  } finally {
+    signal.removeEventListener("abort", onAbort);
+  }
+}

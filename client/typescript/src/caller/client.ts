@@ -1,0 +1,149 @@
+/** Sends a model's turns to toolfan. */
+
+import pRetry from "p-retry";
+import { type ConnectOptions, Endpoint } from "../endpoint.js";
+import { ToolfanError } from "../errors.js";
+import { ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
+import { BACKOFF } from "../time.js";
+import { answerCalls, type AnswerOptions } from "./answers.js";
+import { Failure } from "./attempt.js";
+import { Dialer } from "./dialer.js";
+import { Execution, type Job } from "./execution.js";
+import { Feed } from "./feed.js";
+import {
+  type Format,
+  type TurnOptions,
+  writeAllowedTools,
+  writeFormat,
+  writeOptions,
+  writeTurn,
+} from "./options.js";
+import { wholeTurn } from "./transports.js";
+import type { AnthropicReply, Turn } from "./turn.js";
+
+export interface ClientOptions extends ConnectOptions {
+  /** Sends all turns on one stream, which is cheaper at high rates. */
+  multiplex?: boolean;
+  /** How long to keep trying a server that is down or shutting down. 5 s by default. */
+  retryForMs?: number;
+}
+
+export interface ExecuteOptions extends TurnOptions, AnswerOptions {}
+
+export interface ToolsOptions {
+  /** Anthropic by default. */
+  format?: Format;
+  /** Names or `*` patterns. */
+  allowedTools?: readonly string[];
+  /** Also lists `batch_tool`. */
+  includeBatchTool?: boolean;
+  /** Waits until workers offer all of these tools. */
+  waitFor?: readonly string[];
+  /** How long to wait for them. 30 s by default. */
+  waitMs?: number;
+  signal?: AbortSignal;
+}
+
+export interface AnthropicTool {
+  name: string;
+  description?: string;
+  input_schema: { type: "object"; [keyword: string]: unknown };
+}
+
+/** Connects on first use. One client serves any number of turns at once. */
+export class Client implements AsyncDisposable {
+  readonly #dialer: Dialer;
+  readonly #multiplex: boolean;
+
+  constructor({ multiplex = false, retryForMs = 5000, ...connect }: ClientOptions = {}) {
+    this.#dialer = new Dialer(new Endpoint(connect), retryForMs);
+    this.#multiplex = multiplex;
+  }
+
+  /** The value for the `tools` of a request to the model. */
+  async tools<Tool = AnthropicTool>(options: ToolsOptions = {}): Promise<Tool[]> {
+    const { waitFor = [], waitMs = 30_000, includeBatchTool, signal } = options;
+    const request = {
+      format: writeFormat(options.format),
+      allowedTools: writeAllowedTools(options.allowedTools),
+      includeBatchTool,
+    };
+    const list = async () => {
+      const listed = await this.#dialer
+        .query(ExecutorService.method.listTools, request, signal)
+        .catch((error: unknown) => {
+          throw error instanceof Failure ? error.error : error;
+        });
+      const missing = waitFor.filter((name) => !listed.tools.some((tool) => tool.name === name));
+      if (missing.length === 0) return JSON.parse(listed.toolsJson) as Tool[];
+      throw new ToolfanError("DEADLINE_EXCEEDED", `no worker offers ${missing.join(", ")}`);
+    };
+    return pRetry(list, {
+      ...BACKOFF,
+      maxTimeout: 250,
+      maxRetryTime: waitFor.length > 0 ? waitMs : 0,
+      signal,
+      shouldRetry: ({ error }) =>
+        error instanceof ToolfanError && ["DEADLINE_EXCEEDED", "UNAVAILABLE"].includes(error.code),
+    });
+  }
+
+  /**
+   * Runs the calls of a model's response. Pass the whole response, not its content, so that a turn
+   * that was cut off is not run. A call that fails is a result, never an exception.
+   *
+   * @throws {TurnError} if the turn was cancelled or the server lost. It holds a full reply.
+   * @throws {ToolfanError} if the server refused the turn, and so ran none of it.
+   */
+  async execute<Message = AnthropicReply>(
+    response: object | string,
+    options: ExecuteOptions = {},
+  ): Promise<Turn<Message>> {
+    const turnJson = writeTurn(response);
+    // A turn that may be cancelled is watched, to learn its id and how each call ended.
+    const watch = Boolean(options.onProgress ?? options.signal);
+    const job: Job = {
+      dialer: this.#dialer,
+      transport: wholeTurn(turnJson, { watch, multiplex: this.#multiplex }),
+      options,
+      wireOptions: writeOptions(options),
+      turnJson: () => turnJson,
+    };
+    if (options.local ?? options.approve) {
+      const turn = { case: "turnJson" as const, value: turnJson };
+      const { inspectTurn } = ExecutorService.method;
+      const { calls } = await this.#dialer
+        .query(inspectTurn, { turn, options: job.wireOptions }, options.signal)
+        .catch(async (error: unknown) => {
+          throw await new Execution(job).explain(error);
+        });
+      const { byKey, known } = await answerCalls(calls, options, options.signal);
+      job.wireOptions.answers = byKey;
+      job.known = known;
+    }
+    return new Execution(job).run();
+  }
+
+  /**
+   * Runs the calls of an Anthropic stream, starting reads while the model is still writing. No
+   * write runs unless the stream ends with the stop reason `tool_use`.
+   */
+  feed<Event extends { type: string }>(
+    stream: AsyncIterable<Event>,
+    options: TurnOptions = {},
+  ): Feed<Event> {
+    const { local, approve } = options as ExecuteOptions;
+    if (local ?? approve) throw new TypeError("local and approve need the whole turn: use execute");
+    return new Feed(stream, { dialer: this.#dialer, options, wireOptions: writeOptions(options) });
+  }
+
+  /** Turns that are running still finish. */
+  close(): Promise<void> {
+    this.#dialer.close();
+    return Promise.resolve();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}

@@ -1,0 +1,243 @@
+/** Sees one turn through: its attempts, its cancellation, and a reply if the server is lost. */
+
+import { randomUUID } from "node:crypto";
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
+import { messageOf, ToolfanError } from "../errors.js";
+import { type DescribeServerResponse, ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
+import type * as wire from "../gen/toolfan/v1/turn_pb.js";
+import { after } from "../time.js";
+import { traceHeaders } from "../tracing.js";
+import { type Attempt, Failure } from "./attempt.js";
+import type { Connection } from "./connection.js";
+import { callsForAnotherServer, type Dialer } from "./dialer.js";
+import { countCalls, fallbackReply, type KnownResult } from "./fallback.js";
+import type { TurnOptions } from "./options.js";
+import type { Transport } from "./transports.js";
+import { readEvent, readTurn, type Turn, TurnError } from "./turn.js";
+
+/** How long past a cancel or the turn's timeout the server's own result is waited for. */
+const GRACE_MS = 3000;
+
+export interface Job {
+  dialer: Dialer;
+  transport: Transport;
+  options: TurnOptions;
+  wireOptions: wire.TurnOptions;
+  /** The whole turn, for the fallback reply. */
+  turnJson: () => string | Promise<string>;
+  /** The server gets the turn piece by piece, and so may end it before it has seen all. */
+  fed?: boolean;
+  /** Results that the caller already has, by position. */
+  known?: Map<number, KnownResult>;
+}
+
+export class Execution {
+  readonly #job: Job;
+  readonly #trace = traceHeaders();
+  readonly #known: Map<number, KnownResult>;
+  readonly #began = performance.now();
+  /** Aborts when no further attempt is wanted. Made on demand, as most turns never stop early. */
+  readonly #stopping?: AbortController;
+  #key: string;
+  #recordId = "";
+  #sent = false;
+  /** An attempt may have run calls, so only the same record can take the turn again. */
+  #mayHaveRun = false;
+  #current?: { attempt: Attempt; connection: Connection; turnId?: string; giveUp: () => void };
+  #result?: wire.TurnResult;
+  #graceTimer?: NodeJS.Timeout;
+
+  constructor(job: Job) {
+    this.#job = job;
+    this.#known = job.known ?? new Map<number, KnownResult>();
+    this.#key = job.wireOptions.idempotencyKey;
+    if (job.options.signal ?? job.options.timeoutMs) this.#stopping = new AbortController();
+  }
+
+  async run<Message>(): Promise<Turn<Message>> {
+    const { dialer, options } = this.#job;
+    const { signal, timeoutMs } = options;
+    const overdue = timeoutMs ? after(timeoutMs + GRACE_MS, this.#giveUp) : undefined;
+    signal?.addEventListener("abort", this.#cancel);
+    if (signal?.aborted) this.#cancel();
+    try {
+      this.#result = await dialer.send({
+        send: (connection, server) => this.#attempt(connection, server),
+        mayResend: (failure) => this.#mayResend(failure),
+        signal: this.#stopping?.signal,
+      });
+    } catch (error) {
+      if (!this.#result || signal?.aborted) throw await this.explain(error);
+    } finally {
+      clearTimeout(overdue);
+      clearTimeout(this.#graceTimer);
+      signal?.removeEventListener("abort", this.#cancel);
+    }
+    const completed = await this.#completeCutFeed(this.#result);
+    if (!completed) return readTurn(this.#result);
+    throw new TurnError("DEADLINE_EXCEEDED", "the turn ended before the model's stream", completed);
+  }
+
+  /** What to throw for a turn that the error has ended. */
+  explain(error: unknown): Promise<unknown> {
+    const { signal } = this.#job.options;
+    return signal?.aborted ? this.#cancelled(signal) : this.#failed(error);
+  }
+
+  async #attempt(connection: Connection, server: DescribeServerResponse): Promise<wire.TurnResult> {
+    this.#stopping?.signal.throwIfAborted();
+    const options = this.#optionsFor(server);
+    try {
+      return await new Promise<wire.TurnResult>((resolve, reject) => {
+        const observer = {
+          waiting: true,
+          onEvent: (event: wire.TurnEvent) => {
+            if (!observer.waiting) return;
+            if (event.event.case !== "result") {
+              this.#observe(event);
+              return;
+            }
+            observer.waiting = false;
+            resolve((this.#result = event.event.value));
+          },
+          onFailure: (failure: Failure) => {
+            if (!observer.waiting) return;
+            observer.waiting = false;
+            // No status takes back a turn that the server has accepted.
+            if (this.#current?.turnId) failure = new Failure("broken", failure.error);
+            if (failure.kind === "broken") this.#mayHaveRun = true;
+            reject(failure);
+          },
+        };
+        const attempt = this.#job.transport({ connection, options, trace: this.#trace, observer });
+        const giveUp = () => {
+          observer.onFailure(new Failure("broken", overdueError()));
+          attempt.abandon();
+        };
+        this.#current = { attempt, connection, giveUp };
+      });
+    } finally {
+      this.#current = undefined;
+    }
+  }
+
+  #optionsFor(server: DescribeServerResponse): wire.TurnOptions {
+    if (!this.#mayHaveRun) {
+      this.#recordId = server.recordId;
+      if (server.recordShared) this.#key ||= randomUUID();
+    }
+    const options = { ...this.#job.wireOptions, idempotencyKey: this.#key };
+    if (this.#key) options.recordId = this.#recordId;
+
+    const { timeoutMs } = this.#job.options;
+    if (timeoutMs && this.#sent) {
+      const left = Math.ceil(timeoutMs - (performance.now() - this.#began));
+      options.turnTimeout = durationFromMs(Math.max(1, left));
+    }
+    this.#sent = true;
+    return options;
+  }
+
+  #mayResend(failure: Failure): boolean {
+    if (failure.kind === "broken") return this.#key !== "";
+    // Another record cannot know what an earlier attempt did.
+    if (failure.error.code === "FAILED_PRECONDITION") return this.#key !== "" && !this.#mayHaveRun;
+    return callsForAnotherServer(failure);
+  }
+
+  #observe(message: wire.TurnEvent): void {
+    const event = readEvent(message);
+    if (!event) return;
+    if (event.type === "accepted" && this.#current) {
+      this.#current.turnId = event.turnId;
+      if (this.#job.options.signal?.aborted) this.#askToStop();
+    }
+    if (event.type === "finished" && event.position.invocation === undefined) {
+      this.#known.set(event.position.call, event);
+    }
+    try {
+      this.#job.options.onProgress?.(event);
+    } catch (error) {
+      // A fault in a progress display must not lose the results of writes.
+      process.emitWarning(`onProgress threw: ${messageOf(error)}`, "ToolfanWarning");
+    }
+  }
+
+  readonly #cancel = (): void => {
+    this.#stopping?.abort();
+    this.#askToStop();
+    this.#graceTimer = after(GRACE_MS, this.#giveUp);
+  };
+
+  /** Cancels in band, so that the server still says how each call ended. */
+  #askToStop(): void {
+    if (!this.#current) return;
+    const { attempt, connection, turnId } = this.#current;
+    if (attempt.cancel && !this.#key) attempt.cancel();
+    else if (turnId) void this.#cancelOn(connection, turnId);
+  }
+
+  async #cancelOn(connection: Connection, turnId = ""): Promise<void> {
+    // Both, as a feed has no key until it ends, and a turn whose RPC was lost may have no known id.
+    const names = [
+      { case: "turnId", value: turnId },
+      { case: "idempotencyKey", value: this.#key },
+    ] as const;
+    // If these fail, the turn has ended already or the grace period ends the wait for it.
+    await Promise.allSettled(
+      names
+        .filter(({ value }) => value !== "")
+        .map((turn) => connection.query(ExecutorService.method.cancelTurn, { turn }, GRACE_MS)),
+    );
+  }
+
+  readonly #giveUp = (): void => {
+    this.#stopping?.abort(new Failure("unsent", overdueError()));
+    this.#current?.giveUp();
+  };
+
+  async #cancelled(signal: AbortSignal): Promise<TurnError<unknown>> {
+    if (!this.#result && this.#key && this.#mayHaveRun) {
+      // A keyed turn outlives the RPC that was lost.
+      await this.#job.dialer
+        .send({ send: (connection) => this.#cancelOn(connection), mayResend: () => false })
+        .catch(() => undefined);
+    }
+    const messages = this.#result
+      ? ((await this.#completeCutFeed(this.#result)) ?? readTurn(this.#result).messages)
+      : await this.#fallback();
+    return new TurnError("CANCELLED", "the turn was cancelled", messages, { cause: signal.reason });
+  }
+
+  async #failed(error: unknown): Promise<unknown> {
+    if (!this.#mayHaveRun) {
+      if (!(error instanceof Failure)) return error;
+      if (error.kind === "refused") return error.error;
+    }
+    const code = error instanceof Failure && error.error.code;
+    return new TurnError(
+      code === "DEADLINE_EXCEEDED" ? code : "UNAVAILABLE",
+      this.#mayHaveRun ? `the turn was lost: ${messageOf(error)}` : messageOf(error),
+      await this.#fallback(),
+      { cause: error instanceof Failure ? error.error : error },
+    );
+  }
+
+  /** A full reply, if the model went on to write calls that the server's result does not have. */
+  async #completeCutFeed(result: wire.TurnResult): Promise<unknown[] | undefined> {
+    if (!this.#job.fed) return undefined;
+    const turnJson = await this.#job.turnJson();
+    if (countCalls(turnJson) <= result.results.length) return undefined;
+    return fallbackReply(turnJson, new Map(readTurn(result).results.entries()), false);
+  }
+
+  async #fallback(): Promise<unknown[]> {
+    // With the caller's own key, another process may have sent the turn before.
+    const mayHaveRun = this.#mayHaveRun || this.#job.wireOptions.idempotencyKey !== "";
+    return fallbackReply(await this.#job.turnJson(), this.#known, mayHaveRun);
+  }
+}
+
+function overdueError(): ToolfanError {
+  return new ToolfanError("DEADLINE_EXCEEDED", "the server gave no result in time");
+}

@@ -1,0 +1,28 @@
+/** Run a model's tool calls concurrently on toolfan, and offer functions as its tools. */
+
+export type { Approver, LocalTool, PendingCall } from "./caller/answers.js";
+export {
+  type AnthropicTool,
+  Client,
+  type ClientOptions,
+  type ExecuteOptions,
+  type ToolsOptions,
+} from "./caller/client.js";
+export type { Feed } from "./caller/feed.js";
+export type { Format, Policy, TurnOptions } from "./caller/options.js";
+export {
+  type AnthropicReply,
+  type Outcome,
+  type Position,
+  type ResultContent,
+  type ToolResult,
+  type Turn,
+  TurnError,
+  type TurnEvent,
+} from "./caller/turn.js";
+export type { ConnectOptions } from "./endpoint.js";
+export { type Code, OutcomeUnknownError, ToolfanError } from "./errors.js";
+export { local, type LocalClient, type LocalOptions } from "./local.js";
+export { content, type Piece, type Pieces } from "./output.js";
+export type { Call, JsonSchema, ToolDefinition, ToolOptions } from "./worker/tool.js";
+export { type RunOptions, Worker, type WorkerOptions } from "./worker/worker.js";

@@ -1,0 +1,85 @@
+/** What a worker has ready to send on one stream, packed into frames that the server can take. */
+
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { Content } from "../gen/toolfan/v1/tool_pb.js";
+import type { WorkerFrameSchema } from "../gen/toolfan/v1/worker_pb.js";
+import { type Answer, failure } from "../output.js";
+
+/** More than the tags, lengths, id and flags around any one piece. */
+const ENVELOPE_BYTES = 32;
+const MAX_PROGRESS_LENGTH = 1024;
+
+/** Holds at most one report and one result for each call, so the slots bound it. */
+export class Outbox {
+  /** gRPC's usual limit, until the server says its own. */
+  maxFrameBytes = 4 << 20;
+  readonly #progress = new Map<bigint, { message: string; fraction?: number }>();
+  readonly #results = new Map<bigint, { answer: Answer; bytes: number }>();
+  #drain = false;
+  #heartbeat = false;
+
+  /** Replaces the call's last report if that has not gone out yet. */
+  addProgress(id: bigint, message: unknown, fraction: number | undefined): void {
+    // From plain JavaScript these can be anything, which must not break the frame of other calls.
+    this.#progress.set(id, {
+      message: String(message).slice(0, MAX_PROGRESS_LENGTH),
+      fraction: Number.isFinite(fraction) ? fraction : undefined,
+    });
+  }
+
+  addResult(id: bigint, answer: Answer): void {
+    let bytes = sizeOf(answer);
+    if (bytes > this.maxFrameBytes) {
+      answer = failure(
+        `The tool ran, but its result of ${bytes} bytes is over the limit of ` +
+          `${this.maxFrameBytes} and was dropped. Any change that it made stands.`,
+      );
+      bytes = sizeOf(answer);
+    }
+    this.#results.set(id, { answer, bytes });
+  }
+
+  addDrain(): void {
+    this.#drain = true;
+  }
+
+  addHeartbeat(): void {
+    this.#heartbeat = true;
+  }
+
+  takeFrame(): MessageInitShape<typeof WorkerFrameSchema> | undefined {
+    const drain = this.#drain;
+    if (!drain && !this.#heartbeat && this.#progress.size + this.#results.size === 0) return;
+    this.#drain = this.#heartbeat = false;
+
+    let used = 0;
+    const fits = (bytes: number) => {
+      if (used > 0 && used + bytes > this.maxFrameBytes) return false;
+      used += bytes;
+      return true;
+    };
+    // Results get the room first, so that chatty tools cannot hold one back.
+    const results = [];
+    for (const [callId, { answer, bytes }] of this.#results) {
+      if (!fits(bytes)) break;
+      results.push({ callId, ...answer });
+      this.#results.delete(callId);
+    }
+    const progress = [];
+    for (const [callId, report] of this.#progress) {
+      if (!fits(ENVELOPE_BYTES + Buffer.byteLength(report.message))) break;
+      progress.push({ callId, ...report });
+      this.#progress.delete(callId);
+    }
+    for (const { callId } of results) this.#progress.delete(callId);
+    return { progress, results, drain };
+  }
+}
+
+function sizeOf({ content }: Answer): number {
+  return content.reduce((sum, piece) => sum + ENVELOPE_BYTES + payloadBytes(piece), ENVELOPE_BYTES);
+}
+
+function payloadBytes({ kind }: Content): number {
+  return kind.case === "image" ? kind.value.data.length : Buffer.byteLength(kind.value ?? "");
+}

@@ -1,0 +1,144 @@
+/** Runs calls within the worker's slots, and gives each exactly one result. */
+
+import { Effect } from "../gen/toolfan/v1/tool_pb.js";
+import type { Call as CallMessage } from "../gen/toolfan/v1/worker_pb.js";
+import { type Answer, answerOf, failure } from "../output.js";
+import { after, milliseconds } from "../time.js";
+import { inCallSpan } from "../tracing.js";
+import type { Call, ServedTool } from "./tool.js";
+
+/** Lets the server's own deadline pass first, so that the call ends as timed out, not failed. */
+const TIMEOUT_GRACE_MS = 100;
+
+export interface Reporter {
+  progress(id: bigint, message: string, fraction: number | undefined): void;
+  result(id: bigint, answer: Answer): void;
+}
+
+/** Shared by all of a worker's streams, so that a reconnection adds no slots. */
+export class Runner {
+  readonly #tools: ReadonlyMap<string, ServedTool>;
+  readonly #slots: number;
+  readonly #running = new Set<Job>();
+  /** In order of arrival. Bounded, as no stream is given more calls than the worker has slots. */
+  readonly #waiting = new Set<Job>();
+  #onIdle?: () => void;
+
+  constructor(tools: ReadonlyMap<string, ServedTool>, slots: number) {
+    this.#tools = tools;
+    this.#slots = slots;
+  }
+
+  /** The result is never reported before this returns. */
+  submit(message: CallMessage, reporter: Reporter): Job {
+    const tool = this.#tools.get(toolKey(message.toolset, message.tool));
+    const job: Job = new Job(message, tool, reporter, () => {
+      this.#running.delete(job);
+      this.#waiting.delete(job);
+      this.#fillSlots();
+    });
+    this.#waiting.add(job);
+    this.#fillSlots();
+    return job;
+  }
+
+  async idle(): Promise<void> {
+    if (this.#running.size > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
+  }
+
+  #fillSlots(): void {
+    for (const job of this.#waiting) {
+      if (this.#running.size >= this.#slots) break;
+      this.#waiting.delete(job);
+      this.#running.add(job);
+      // Later, so that a cancel in the same frame still finds the call not begun.
+      queueMicrotask(() => void job.start());
+    }
+    if (this.#running.size === 0) this.#onIdle?.();
+  }
+}
+
+export function toolKey(toolset: string, name: string): string {
+  return toolset ? `${toolset}.${name}` : name;
+}
+
+export class Job {
+  #state: "waiting" | "running" | "answered" = "waiting";
+  readonly #controller = new AbortController();
+  readonly #deadline: number = Infinity;
+  readonly #timer?: NodeJS.Timeout;
+
+  constructor(
+    private readonly message: CallMessage,
+    private readonly tool: ServedTool | undefined,
+    private readonly reporter: Reporter,
+    private readonly release: () => void,
+  ) {
+    if (!message.timeout) return;
+    const timeoutMs = milliseconds(message.timeout);
+    this.#deadline = performance.now() + timeoutMs;
+    this.#timer = after(timeoutMs + TIMEOUT_GRACE_MS, () => {
+      this.cancel("the call timed out");
+    });
+  }
+
+  async start(): Promise<void> {
+    const { message, tool } = this;
+    // An expired call never starts. Its timer answers it.
+    if (this.#state !== "waiting" || performance.now() >= this.#deadline) return;
+    if (!tool) {
+      this.#answer(failure(`Not executed: this worker has no tool ${message.tool}.`));
+      return;
+    }
+    this.#state = "running";
+    const call = this.#call();
+    this.#answer(await inCallSpan(message, () => answerOf(() => tool.run(call), call)));
+  }
+
+  /** Stops a read. A write that has begun is only signalled, and sends its real result. */
+  cancel(reason: string): void {
+    if (this.#state === "waiting") this.#answer(failure(`Not executed: ${reason}.`));
+    if (this.#state !== "running") return;
+    this.#controller.abort(new DOMException(reason, "AbortError"));
+    if (!this.#isWrite) this.#answer(failure(`Stopped: ${reason}.`));
+  }
+
+  /** Nobody will hear the result. A write that has begun finishes undisturbed. */
+  orphan(): void {
+    if (this.#state === "waiting" || !this.#isWrite) this.cancel("the server was lost");
+  }
+
+  get #isWrite(): boolean {
+    return this.tool?.declaration.effect === Effect.WRITE;
+  }
+
+  #answer(answer: Answer): void {
+    if (this.#state === "answered") return;
+    this.#state = "answered";
+    clearTimeout(this.#timer);
+    this.reporter.result(this.message.id, answer);
+    this.release();
+  }
+
+  #call(): Call {
+    const { id, toolUseId, inputJson, context, idempotencyKey } = this.message;
+    const controller = this.#controller;
+    const deadline = this.#deadline;
+    return {
+      toolUseId,
+      inputJson,
+      context,
+      idempotencyKey,
+      // A getter, since Node makes the signal on first use and most tools never ask.
+      get signal() {
+        return controller.signal;
+      },
+      get timeLeftMs() {
+        return Math.max(0, deadline - performance.now());
+      },
+      progress: (message, fraction) => {
+        if (this.#state === "running") this.reporter.progress(id, message, fraction);
+      },
+    };
+  }
+}

@@ -1,0 +1,65 @@
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { test } from "node:test";
+import { promisify } from "node:util";
+import { Client, local } from "../src/index.js";
+import { gatedWorker, ROOT, startListener, textsOf, turnOf } from "./support.js";
+
+const PACKAGE = `${ROOT}client/typescript`;
+const run = promisify(execFile);
+const script = (code: string) => ["--input-type=module", "--eval", code];
+
+async function untilGone(server: string) {
+  await using client = new Client({ server, retryForMs: 0 });
+  await assert.rejects(
+    async () => {
+      for (const end = Date.now() + 30_000; Date.now() < end;) await client.tools();
+    },
+    { name: "ToolfanError" },
+  );
+}
+
+test("a private server is ready at once, deaf to the environment, and gone on close", async (t) => {
+  process.env.TOOLFAN_WORKER_TOKEN_FILE = process.env.TOOLFAN_TOKEN_FILE = "absent-file";
+  t.after(() => {
+    delete process.env.TOOLFAN_WORKER_TOKEN_FILE;
+  });
+  const fan = await local(gatedWorker().worker).finally(
+    () => delete process.env.TOOLFAN_TOKEN_FILE,
+  );
+  assert.deepEqual(textsOf(await fan.execute(turnOf(["echo", { text: "hi" }]))), ["hi"]);
+  await fan.close();
+  await untilGone(fan.server);
+});
+
+test("a private server ends when its parent is killed", async (t) => {
+  const code = `import { local } from "toolfan"; console.log("listening on", (await local([])).server)`;
+  const parent = await startListener(t, process.execPath, script(code), PACKAGE);
+  await using client = new Client({ server: parent.address });
+  assert.deepEqual(await client.tools(), []);
+  await parent.kill();
+  await untilGone(parent.address);
+});
+
+test("a client that is never closed lets its process end", async () => {
+  await using fan = await local(gatedWorker().worker);
+  const code = `import { Client } from "toolfan";
+    const fan = new Client({ server: "${fan.server}", multiplex: true });
+    console.log((await fan.execute(${JSON.stringify(turnOf("echo"))})).results[0].outcome)`;
+  const { stdout } = await run(process.execPath, script(code), { cwd: PACKAGE, timeout: 60_000 });
+  assert.equal(stdout, "succeeded\n");
+});
+
+test("a server that cannot start says why", async () => {
+  await assert.rejects(local([], { binary: `${PACKAGE}/absent` }), /absent: put the toolfan/);
+  await assert.rejects(local([], { args: ["--no-such-flag"] }), /before it listened.*no-such-flag/);
+});
+
+test("the example agent finishes a conversation that the mock API accepts", async (t) => {
+  const mock = await startListener(t, "python3", ["-m", "support.mock_anthropic"], `${ROOT}tests`);
+  const env = { ...process.env, ANTHROPIC_BASE_URL: mock.address, ANTHROPIC_API_KEY: "mock" };
+  const args = ["--import", "tsx", "examples/agent.ts"];
+  const { stdout } = await run(process.execPath, args, { cwd: PACKAGE, env, timeout: 60_000 });
+  assert.match(stdout, /ok: \{"city":"Paris","celsius":10\}/);
+  assert.match(stdout, /Notes: \{ Paris: 'Paris' \}/);
+});

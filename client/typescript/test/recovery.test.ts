@@ -1,0 +1,137 @@
+import assert from "node:assert/strict";
+import { suite, test } from "node:test";
+import {
+  defer,
+  gatedWorker,
+  startAll,
+  startServer,
+  startWorker,
+  textsOf,
+  turnError,
+  turnOf,
+  until,
+} from "./support.js";
+
+for (const multiplex of [false, true]) {
+  suite(multiplex ? "multiplexed" : "an RPC a turn", () => {
+    test("a turn without a key is not sent again, and its error has a full reply", async (t) => {
+      const { fan, relay, saw } = await startAll(t, { multiplex });
+      let finished = false;
+      const running = fan.execute(turnOf(["echo", { text: "seen" }], "charge"), {
+        onProgress: ({ type }) => (finished ||= type === "finished"),
+      });
+      await Promise.all([saw("charge began"), until(() => finished)]);
+      relay.cut();
+      const error = await turnError(running);
+      assert.equal(error.code, "UNAVAILABLE");
+      assert.equal(textsOf(error)[0], "seen");
+      assert.match(textsOf(error)[1] ?? "", /outcome is unknown/);
+      assert.equal(relay.connections, 1);
+    });
+
+    test("a keyed turn rides out a broken connection, and its write runs once", async (t) => {
+      const { fan, relay, saw, open, log } = await startAll(t, { multiplex });
+      const running = fan.execute(turnOf("charge"), { idempotencyKey: "order-1" });
+      await saw("charge began");
+      relay.cut();
+      await until(() => relay.connections > 1);
+      open();
+      assert.deepEqual(textsOf(await running), ["charge done"]);
+      assert.deepEqual(log, ["charge began", "charge ended"]);
+    });
+
+    test("a keyed turn is not given to a server that has another record", async (t) => {
+      const { fan, relay, saw } = await startAll(t, { multiplex });
+      const successor = await startServer(t);
+      const fresh = gatedWorker();
+      fresh.open();
+      await startWorker(t, fresh.worker, { server: successor.address });
+
+      const running = fan.execute(turnOf("charge"), { idempotencyKey: "order-1" });
+      await saw("charge began");
+      relay.target = successor.address;
+      relay.cut();
+      assert.match(textsOf(await turnError(running)).join(), /outcome is unknown/);
+      assert.deepEqual(fresh.log, []);
+
+      const next = await fan.execute(turnOf("charge"), { idempotencyKey: "order-2" });
+      assert.deepEqual(textsOf(next), ["charge done"]);
+    });
+
+    test("new turns leave a draining server while its running turn finishes", async (t) => {
+      const { fan, relay, server, saw, open } = await startAll(t, { multiplex });
+      const successor = await startServer(t);
+      const fresh = gatedWorker();
+      await startWorker(t, fresh.worker, { server: successor.address });
+      const running = fan.execute(turnOf("charge"));
+      await saw("charge began");
+
+      relay.target = successor.address;
+      const exited = server.kill("SIGTERM");
+      while (relay.connections === 1) {
+        assert.deepEqual(textsOf(await fan.execute(turnOf(["echo", { text: "x" }]))), ["x"]);
+      }
+      open();
+      assert.deepEqual(textsOf(await running), ["charge done"]);
+      await exited;
+    });
+  });
+}
+
+test("a server that is not up yet is waited for", async (t) => {
+  const { fan, relay, server } = await startAll(t, { retryForMs: 60_000 });
+  relay.target = undefined;
+  const running = fan.execute(turnOf(["echo", { text: "late" }]));
+  await until(() => relay.connections > 1);
+  relay.target = server.address;
+  assert.deepEqual(textsOf(await running), ["late"]);
+});
+
+test("a keyed turn that outlasts the retry period is still sent again", async (t) => {
+  const retryForMs = 2000;
+  const { fan, relay, server, saw, open } = await startAll(t, { retryForMs });
+  relay.target = undefined;
+  const running = fan.execute(turnOf("charge"), { idempotencyKey: "key" });
+  await until(() => relay.connections > 0);
+  relay.target = server.address;
+  await saw("charge began");
+  const periodEnd = performance.now() + retryForMs;
+  await until(() => performance.now() > periodEnd);
+  relay.cut();
+  open();
+  assert.deepEqual(textsOf(await running), ["charge done"]);
+});
+
+test("a server that never comes up is named, and nothing counts as run", async (t) => {
+  const { fan, relay } = await startAll(t, { retryForMs: 100 });
+  relay.target = undefined;
+  const error = await turnError(fan.execute(turnOf("charge")));
+  assert.ok(error.message.startsWith(`cannot reach toolfan at ${relay.address}`), error.message);
+  assert.match(textsOf(error).join(), /^Not executed/);
+});
+
+test("a server that falls silent does not hold a turn past its timeout", async (t) => {
+  const { fan, relay } = await startAll(t);
+  await fan.tools();
+  relay.silence();
+  const error = await turnError(fan.execute(turnOf("charge"), { timeoutMs: 50 }));
+  assert.equal(error.code, "DEADLINE_EXCEEDED");
+  assert.match(textsOf(error).join(), /outcome is unknown/);
+});
+
+test("an abort between attempts still cancels a keyed turn", async (t) => {
+  const { fan, relay, server, saw } = await startAll(t, { retryForMs: 60_000 });
+  const controller = new AbortController();
+  defer(t, () => {
+    controller.abort();
+  });
+  const running = fan.execute(turnOf("hold"), { idempotencyKey: "k", signal: controller.signal });
+  await saw("hold began");
+  relay.target = undefined;
+  relay.cut();
+  await until(() => relay.connections > 2);
+  relay.target = server.address;
+  controller.abort();
+  assert.equal((await turnError(running)).code, "CANCELLED");
+  await saw("hold signalled");
+});
