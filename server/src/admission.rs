@@ -31,6 +31,11 @@ impl Gauge {
         self.used.fetch_add(amount, Relaxed);
     }
 
+    /// For an amount that is counted elsewhere.
+    pub fn set(&self, amount: usize) {
+        self.used.store(amount, Relaxed);
+    }
+
     pub fn release(&self, amount: usize) {
         self.used.fetch_sub(amount, Relaxed);
     }

@@ -8,6 +8,7 @@ mod admin;
 mod admission;
 mod catalog;
 pub mod cli;
+mod cluster;
 mod config;
 mod dispatch;
 mod execute;

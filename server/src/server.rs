@@ -59,6 +59,9 @@ impl Server {
             let dispatcher = namespace.dispatcher.clone();
             background.spawn(async move { dispatcher.keep_time().await });
         }
+        if let Some(servers) = &settings.nats {
+            crate::cluster::join(&service, servers, &mut background).await?;
+        }
         background.spawn(keep_house(service.clone(), access.clone(), tls.clone()));
         background.spawn(admin::serve(service.clone(), access.clone(), admin_listener));
         if settings.demo {
@@ -76,7 +79,12 @@ impl Server {
     /// Stops admitting, lets running turns finish, and ends every stream. When `hurry` is ready,
     /// what still runs is cancelled at once.
     pub async fn shut_down(mut self, hurry: impl Future<Output = ()>) {
-        let Service { settings, phase, namespaces, quota, .. } = &*self.service;
+        let Service { settings, phase, namespaces, quota, peers, .. } = &*self.service;
+        let tell_peers = async || {
+            if let Some(peers) = peers.get() {
+                peers.share_workers().await;
+            }
+        };
         let idle = || async {
             while quota.turns.used() > 0
                 || namespaces.values().any(|namespace| namespace.dispatcher.open_calls() > 0)
@@ -89,6 +97,7 @@ impl Server {
             sleep(settings.shutdown_delay).await;
             phase.draining.cancel();
             tracing::info!(turns = quota.turns.used(), "draining");
+            tell_peers().await;
             let _ = timeout(settings.drain_timeout, idle()).await;
         };
         tokio::select! {
@@ -100,6 +109,7 @@ impl Server {
         phase.closing.cancel();
         let _ = timeout(CLOSING_WAIT, &mut self.grpc).await;
         self.grpc.abort();
+        tell_peers().await;
         self.background.shutdown().await;
     }
 }

@@ -93,9 +93,9 @@ pub trait Peers: Send + Sync {
     async fn is_running(&self, replica: &str, namespace: &str, key: KeyHash) -> bool;
 
     /// Brings `holders` up to date with what other replicas saved.
-    async fn load_holders(&self, namespace: &str, conversation: KeyHash, holders: &Holders);
+    async fn load_holders(&self, conversation: KeyHash, holders: &Holders);
 
-    async fn save_holders(&self, namespace: &str, conversation: KeyHash, holders: &Holders);
+    async fn save_holders(&self, conversation: KeyHash, holders: &Holders);
 }
 
 impl Service {
@@ -161,6 +161,16 @@ impl Service {
 }
 
 impl Scope {
+    /// True if the turn was running on any replica.
+    pub async fn cancel(&self, turn: TurnName) -> bool {
+        let here = self.namespace.running.cancel(turn);
+        // A turn that was found here may only be following one that runs elsewhere.
+        match self.service.peers.get() {
+            Some(peers) => peers.cancel(&self.namespace.name, turn).await || here,
+            None => here,
+        }
+    }
+
     pub fn new(service: &Arc<Service>, namespace: &str, tools: &[String]) -> Arc<Self> {
         Arc::new(Self {
             service: service.clone(),

@@ -21,6 +21,7 @@ use tokio::time::Instant;
 pub use self::affinity::{Affinity, Holder, Holders};
 pub use self::job::{Job, Notice, Owner, TicketId, Trail};
 pub use self::session::{Connection, Worker};
+pub use self::sharing::Guest;
 use self::state::State;
 use crate::catalog::{Catalog, Definition, Listing};
 use crate::turn::{Reach, Report};
@@ -36,6 +37,7 @@ pub struct Dispatcher {
 /// A connected worker at one moment.
 pub struct WorkerView {
     pub session: u64,
+    pub revision: u64,
     pub worker: Worker,
     pub tools: Vec<Arc<Definition>>,
     /// Slots taken by this replica's calls and, for a local worker, by any replica's.
@@ -150,6 +152,7 @@ impl Dispatcher {
         let state = self.state.lock();
         let view = |(_, session): (_, &state::Session)| WorkerView {
             session: session.id,
+            revision: session.revision,
             worker: session.worker.clone(),
             tools: session.offers.values().cloned().collect(),
             taken: session.attempts.len(),

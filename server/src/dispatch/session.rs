@@ -52,9 +52,9 @@ pub struct Connection {
 impl Dispatcher {
     pub fn connect(self: &Arc<Self>, worker: Worker, tools: Vec<Arc<Definition>>) -> Connection {
         let key = self.update(|state| {
-            let id = state.next_number();
             state.sessions.insert(Session {
-                id,
+                id: rand::random(),
+                revision: 0,
                 worker: worker.clone(),
                 offers: Default::default(),
                 attempts: Default::default(),
@@ -77,6 +77,7 @@ impl Connection {
         self.dispatcher.change_workers(|state, now| {
             let affected = state.set_offers(self.key, tools);
             state.sessions[self.key].worker = worker;
+            state.sessions[self.key].revision += 1;
             state.recall_unsent(self.key, now);
             affected
         });

@@ -55,16 +55,22 @@ impl Sharing {
     }
 }
 
-/// The host's side. `session` is an id from [`Dispatcher::workers`].
+/// Another replica's call to one of this replica's workers.
+pub struct Guest {
+    /// These two are from [`Dispatcher::workers`].
+    pub session: u64,
+    pub revision: u64,
+    pub tag: u64,
+    pub call: toolfan_proto::Call,
+}
+
+/// The host's side.
 impl Dispatcher {
-    /// Gives another replica's job a slot now, or not at all.
-    pub fn host(
-        &self,
-        replica: &Arc<Owner>,
-        session: u64,
-        job: Job,
-        deadline: Instant,
-    ) -> Option<TicketId> {
+    /// Gives another replica's call a slot now, or not at all.
+    pub fn host(&self, replica: &Arc<Owner>, guest: Guest) -> Option<TicketId> {
+        let Guest { session, revision, tag, call } = guest;
+        let deadline = Instant::now().checked_add(call.timeout?.try_into().ok()?)?;
+        let tool = self.catalog().find(&call.toolset, &call.tool).cloned();
         self.update(|state| {
             let (key, session) =
                 state.sessions.iter_mut().find(|(_, known)| known.id == session)?;
@@ -72,15 +78,16 @@ impl Dispatcher {
             if let Some((_, kept)) = wanting.find(|(known, _)| Arc::ptr_eq(known, replica)) {
                 *kept = kept.saturating_sub(1);
             }
+            // The sender has checked the call against this revision of the worker's tools.
+            let Some(tool) = tool.filter(|_| session.revision == revision && session.has_room())
+            else {
+                state.refill(key);
+                return None;
+            };
+            let job = Job { owner: replica.clone(), tag, tool, call, verdicts: Default::default() };
             let id = state.issue(Arc::new(job), deadline, true);
-            let session = &state.sessions[key];
-            if session.has_room() && session.can_run(&mut state.tickets[id.place]) {
-                state.assign(id.place, key);
-                return Some(id);
-            }
-            state.tickets.remove(id.place);
-            state.refill(key);
-            None
+            state.assign(id.place, key);
+            Some(id)
         })
     }
 

@@ -49,8 +49,10 @@ pub(super) struct Route {
 }
 
 pub(super) struct Session {
-    /// Never used again, unlike its key.
+    /// Unique across namespaces and never used again, unlike its key.
     pub id: u64,
+    /// Counts its hellos.
+    pub revision: u64,
     pub worker: Worker,
     pub offers: FxHashMap<Arc<str>, Arc<Definition>>,
     /// Each takes a slot, from when it is placed until the worker answers it.

@@ -1,6 +1,6 @@
 //! Reads a turn's calls and plans them. Whatever refuses a turn does so here, before any call runs.
 
-use std::time::Duration;
+use std::{task::Poll, time::Duration};
 
 use tokio::time::Instant;
 use toolfan_proto::{
@@ -222,8 +222,17 @@ impl Run {
             let Some(patience) = patience else { return };
             let until =
                 self.started.checked_add(patience).map_or(end, |deadline| deadline.min(end));
-            if tokio::time::timeout_at(until, changes.changed()).await.is_err() {
-                return;
+            let stopped = std::future::poll_fn(|context| {
+                self.inbox
+                    .take(context.waker())
+                    .into_iter()
+                    .for_each(|signal| drop(self.receive(signal, Instant::now())));
+                self.machine.stopped().map_or(Poll::Pending, Poll::Ready)
+            });
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = stopped => return,
+                () = tokio::time::sleep_until(until) => return,
             }
         }
     }
@@ -236,11 +245,9 @@ impl Run {
         let name = namespace.hash(&self.options.conversation);
         let holders = namespace.holders(name);
         if let Some(peers) = self.scope.service.peers.get().cloned() {
-            let _ = tokio::time::timeout_at(
-                self.options.deadline,
-                peers.load_holders(&namespace.name, name, &holders),
-            )
-            .await;
+            let _ =
+                tokio::time::timeout_at(self.options.deadline, peers.load_holders(name, &holders))
+                    .await;
         }
         self.conversation = Some((name, holders.lock().clone()));
         let seed = u128::from_le_bytes(name) as u64;

@@ -148,11 +148,10 @@ impl Run {
         if let Some(((name, found), affinity)) = self.conversation.take().zip(owner.affinity.get())
             && let Some(peers) = scope.service.peers.get().cloned()
         {
-            let (holders, namespace) = (affinity.holders().clone(), scope.namespace.name.clone());
+            let holders = affinity.holders().clone();
             let changed = *holders.lock() != found;
             // It is saved even if unchanged, so that it does not expire, but then nothing waits.
-            let save =
-                tokio::spawn(async move { peers.save_holders(&namespace, name, &holders).await });
+            let save = tokio::spawn(async move { peers.save_holders(name, &holders).await });
             if changed {
                 let _ = timeout_at(self.options.deadline.min(Instant::now() + CLOSING_WAIT), save)
                     .await;
@@ -176,7 +175,7 @@ impl Run {
     /// Leaves the registry, and gives those who joined at the last moment what there is.
     fn leave(&mut self) {
         let Some(id) = self.registered_id.take() else { return };
-        self.scope.namespace.running.leave(id, self.key.filter(|_| self.leading));
+        self.scope.namespace.running.leave(id, self.key, self.leading);
         if self.leading {
             let joins = self
                 .inbox

@@ -16,6 +16,7 @@ use super::{Run, Signal};
 use crate::record::{Address, Entry, FORMAT_VERSION, KeyHash, Record, RecordError};
 use crate::refusal::Refusal;
 use crate::reply::Ending;
+use crate::service::TurnName;
 use crate::turn::{Stop, wording};
 
 /// How long a new turn waits for the record before it is refused.
@@ -129,7 +130,7 @@ impl Run {
         }
         self.id =
             u128::from_be_bytes(first.turn_id.try_into().map_err(|_| Refusal::RecordUnreachable)?);
-        if let Some(old) = self.registered_id.replace(self.id) {
+        if let Some(old) = self.registered_id {
             self.scope.namespace.running.rename(key, old, self.id);
         }
         let next = Address { key, turn_id: self.id, index: 1 };
@@ -191,10 +192,12 @@ impl Run {
 
     async fn watch_log(&mut self, mut log: Log, may_take_over: bool) -> bool {
         let deadline = self.options.deadline;
+        self.scope.namespace.running.set_following(log.next.key, true);
         loop {
             let entry = match timeout_at(deadline, self.next_entry(&log, may_take_over)).await {
                 Ok(Next::Entry(entry)) => entry,
                 Ok(Next::Ours(runner)) => {
+                    self.scope.namespace.running.set_following(log.next.key, false);
                     self.journal = Some(Box::new(Journal::new(
                         log.record,
                         Address { index: log.next.index + 1, ..log.next },
@@ -261,6 +264,11 @@ impl Run {
     async fn wait_for_signals(&mut self, until: Instant) -> Option<bool> {
         poll_fn(|context| {
             for signal in self.inbox.take(context.waker()) {
+                if matches!(signal, Signal::Stop(Stop::Cancelled))
+                    && self.machine.stopped().is_none()
+                {
+                    self.pass_cancel_on();
+                }
                 match self.receive(signal, Instant::now()) {
                     Some(Signal::Ended(step, ending)) => self.adopt(step, ending),
                     Some(Signal::Left) => return Poll::Ready(Some(false)),
@@ -273,6 +281,12 @@ impl Run {
             self.poll_timer(until, context).map(|()| None)
         })
         .await
+    }
+
+    /// Cancelling a repeat cancels the turn, wherever it runs.
+    fn pass_cancel_on(&self) {
+        let (scope, Some(key)) = (self.scope.clone(), self.key) else { return };
+        tokio::spawn(async move { scope.cancel(TurnName::Key(key)).await });
     }
 
     fn is_answered(&self) -> bool {

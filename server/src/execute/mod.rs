@@ -98,7 +98,7 @@ impl Run {
         )?;
         let key = (!options.key.is_empty()).then(|| scope.namespace.hash(&options.key));
         let (id, inbox) = (rand::random(), Inbox::default());
-        scope.namespace.running.enter(id, &inbox);
+        scope.namespace.running.enter(id, key, &inbox);
         Ok(Box::new(Self {
             machine: Turn::new(options.policy, options.deadline),
             format: options.format,

@@ -1,6 +1,6 @@
 //! The running turns of a namespace, so that they can be cancelled and joined.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -32,6 +32,8 @@ pub struct Registry(Mutex<Turns>);
 #[derive(Default)]
 struct Turns {
     by_id: FxHashMap<u128, Inbox>,
+    /// Every request with a key, from its arrival on, by key and first id.
+    keyed: BTreeMap<(KeyHash, u128), Inbox>,
     leaders: HashMap<KeyHash, Leader>,
 }
 
@@ -40,19 +42,25 @@ struct Leader {
     turn_id: u128,
     fingerprint: blake3::Hash,
     inbox: Inbox,
+    following: bool,
 }
 
 impl Registry {
-    pub(super) fn enter(&self, id: u128, inbox: &Inbox) {
-        self.0.lock().by_id.insert(id, inbox.clone());
+    pub(super) fn enter(&self, id: u128, key: Option<KeyHash>, inbox: &Inbox) {
+        let mut turns = self.0.lock();
+        turns.by_id.insert(id, inbox.clone());
+        turns.keyed.extend(key.map(|key| ((key, id), inbox.clone())));
     }
 
-    /// After this nobody can join the turn.
-    pub(super) fn leave(&self, id: u128, led: Option<KeyHash>) {
+    /// Takes the id that the turn entered with. After this nobody can join it.
+    pub(super) fn leave(&self, id: u128, key: Option<KeyHash>, leading: bool) {
         let mut turns = self.0.lock();
         turns.by_id.remove(&id);
-        if let Some(key) = led {
-            turns.leaders.remove(&key);
+        if let Some(key) = key {
+            turns.keyed.remove(&(key, id));
+            if leading && let Some(leader) = turns.leaders.remove(&key) {
+                turns.by_id.remove(&leader.turn_id);
+            }
         }
     }
 
@@ -71,9 +79,10 @@ impl Registry {
                 leader.inbox.post(Signal::Joined(inbox.clone()));
                 return Ok(Some(leader.turn_id));
             }
-            None => {
-                turns.leaders.insert(key, Leader { turn_id, fingerprint, inbox: inbox.clone() })
-            }
+            None => turns.leaders.insert(
+                key,
+                Leader { turn_id, fingerprint, inbox: inbox.clone(), following: false },
+            ),
         };
         Ok(None)
     }
@@ -89,18 +98,30 @@ impl Registry {
         }
     }
 
-    pub fn is_leading(&self, key: &KeyHash) -> bool {
-        self.0.lock().leaders.contains_key(key)
+    /// Notes whether the leader writes the turn's log, or only follows another replica that does.
+    pub(super) fn set_following(&self, key: KeyHash, following: bool) {
+        if let Some(leader) = self.0.lock().leaders.get_mut(&key) {
+            leader.following = following;
+        }
+    }
+
+    pub fn is_running(&self, key: &KeyHash) -> bool {
+        self.0.lock().leaders.get(key).is_some_and(|leader| !leader.following)
     }
 
     /// True if the turn was running here.
     pub fn cancel(&self, name: TurnName) -> bool {
         let turns = self.0.lock();
-        let inbox = match name {
-            TurnName::Id(id) => turns.by_id.get(&id),
-            TurnName::Key(key) => turns.leaders.get(&key).map(|leader| &leader.inbox),
-        };
-        inbox.map(|inbox| inbox.post(Signal::Stop(Stop::Cancelled))).is_some()
+        let stop = |inbox: &Inbox| inbox.post(Signal::Stop(Stop::Cancelled));
+        match name {
+            TurnName::Id(id) => turns.by_id.get(&id).map(stop).is_some(),
+            TurnName::Key(key) => {
+                let mut named = turns.keyed.range((key, 0)..=(key, u128::MAX)).peekable();
+                let found = named.peek().is_some();
+                named.for_each(|(_, inbox)| stop(inbox));
+                found
+            }
+        }
     }
 
     pub fn stop_all(&self) {

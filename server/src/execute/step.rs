@@ -139,9 +139,8 @@ impl Planner<'_> {
             accepts.blocks = &[];
         }
 
-        let invalid = |problem: &str| {
-            Err(Ending::refused(Outcome::InvalidInput, wording::invalid_input(problem)))
-        };
+        let invalid =
+            |problem: &str| Ending::refused(Outcome::InvalidInput, wording::invalid_input(problem));
         let answer = answer_for(self.options, call, position);
         let work = match (answer, self.halt, input, verdicts) {
             (Some(Answer { content, is_error }), ..) => Err(Ending {
@@ -155,7 +154,7 @@ impl Planner<'_> {
             _ if call.superseded => {
                 Err(Ending::refused(Outcome::Skipped, wording::SUPERSEDED.into()))
             }
-            (.., Err(problem), _) => invalid(problem),
+            (.., Err(problem), _) => Err(invalid(problem)),
             (.., None) if missing && self.scope.namespace.expects_workers() => {
                 Err(Ending::refused(Outcome::Unavailable, wording::not_connected_yet()))
             }
@@ -167,7 +166,7 @@ impl Planner<'_> {
                     wording::unknown_tool(name, allowed, missing),
                 ))
             }
-            (.., Some(Err(problem))) => invalid(&problem),
+            (.., Some(Err(problem))) => Err(invalid(&problem)),
             (.., Ok(input_json), Some(Ok(verdicts))) => {
                 let (tool, toolset, tool_use_id) =
                     (name.to_owned(), call.toolset.clone(), call.id.clone());

@@ -142,12 +142,7 @@ impl ExecutorService for Executor {
             }
             Named::IdempotencyKey(key) => TurnName::Key(scope.namespace.hash(&key)),
         };
-        let mut found = scope.namespace.running.cancel(name);
-        // A turn that was found here may only be following one that runs elsewhere.
-        if let Some(peers) = self.0.peers.get() {
-            found |= peers.cancel(&scope.namespace.name, name).await;
-        }
-        found.then(|| Response::new(CancelTurnResponse {})).ok_or_else(missing)
+        scope.cancel(name).await.then(|| Response::new(CancelTurnResponse {})).ok_or_else(missing)
     }
 
     async fn list_tools(

@@ -1,0 +1,177 @@
+//! Lends this replica's workers to one peer.
+
+use std::collections::HashMap;
+use std::sync::{Arc, atomic::AtomicBool};
+use std::task::Waker;
+
+use tokio::time::Instant;
+use toolfan_proto::{CallResult, Progress};
+
+use super::channel::Channel;
+use super::wire::{Note, RemoteCall, RemoteWorker, Says};
+use crate::dispatch::{Dispatcher, Guest, Notice, Owner, TicketId, WorkerView};
+use crate::service::Service;
+use crate::turn::{Reach, Report};
+
+pub struct Host {
+    service: Arc<Service>,
+    owner: Arc<Owner>,
+    /// The workers that the peer has been told of, by session.
+    told: HashMap<u64, Told>,
+    /// The peer's calls, by a tag of this host's, since their ids repeat across namespaces.
+    guests: HashMap<u64, Hosted>,
+    tags: HashMap<(u64, u64), u64>,
+    last_tag: u64,
+}
+
+struct Told {
+    dispatcher: Arc<Dispatcher>,
+    revision: u64,
+    draining: bool,
+}
+
+struct Hosted {
+    dispatcher: Arc<Dispatcher>,
+    ticket: TicketId,
+    session: u64,
+    id: u64,
+    watched: bool,
+}
+
+impl Host {
+    pub fn new(service: Arc<Service>) -> Self {
+        let owner = Arc::new(Owner { watched: AtomicBool::new(true), ..Owner::default() });
+        Self {
+            service,
+            owner,
+            told: HashMap::new(),
+            guests: HashMap::new(),
+            tags: HashMap::new(),
+            last_tag: 0,
+        }
+    }
+
+    /// Tells the peer how the workers differ from what it knows.
+    pub fn share(&mut self, channel: &mut Channel) {
+        let mut before = std::mem::take(&mut self.told);
+        for namespace in self.service.namespaces.values() {
+            for view in
+                namespace.dispatcher.workers().into_iter().filter(|view| !view.worker.remote)
+            {
+                let WorkerView { session, revision, worker, tools, .. } = view;
+                let draining = view.draining || self.service.phase.draining.is_cancelled();
+                self.told.insert(
+                    session,
+                    Told { dispatcher: namespace.dispatcher.clone(), revision, draining },
+                );
+                if before
+                    .remove(&session)
+                    .is_some_and(|told| (told.revision, told.draining) == (revision, draining))
+                {
+                    continue;
+                }
+                let worker = RemoteWorker {
+                    namespace: namespace.name.to_string(),
+                    name: worker.name.to_string(),
+                    instance: worker.instance.to_string(),
+                    may_return: worker.may_return,
+                    slots: worker.slots as u64,
+                    max_frame_bytes: worker.max_frame_bytes as u64,
+                    draining,
+                    tools: tools.iter().map(|tool| tool.spec.clone()).collect(),
+                    since: tools.iter().map(|tool| tool.since()).collect(),
+                    revision,
+                };
+                channel.write(&Note { session, says: Some(Says::Worker(worker)) });
+            }
+        }
+        before
+            .into_keys()
+            .for_each(|session| channel.write(&Note { session, says: Some(Says::Gone(true)) }));
+    }
+
+    pub fn call(
+        &mut self,
+        session: u64,
+        RemoteCall { call, revision, watched }: RemoteCall,
+        channel: &mut Channel,
+    ) {
+        let call = call.unwrap_or_default();
+        self.last_tag += 1;
+        let (id, tag) = (call.id, self.last_tag);
+        let dispatcher = self.told.get(&session).map(|told| told.dispatcher.clone());
+        let ticket = dispatcher.as_ref().and_then(|dispatcher| {
+            dispatcher.host(&self.owner, Guest { session, revision, tag, call })
+        });
+        match dispatcher.zip(ticket) {
+            Some((dispatcher, ticket)) => {
+                self.guests.insert(tag, Hosted { dispatcher, ticket, session, id, watched });
+                self.tags.insert((session, id), tag);
+            }
+            None => channel.write(&Note { session, says: Some(Says::TurnedAway(id)) }),
+        }
+    }
+
+    pub fn cancel(&self, session: u64, id: u64) {
+        if let Some(guest) = self.tags.get(&(session, id)).and_then(|tag| self.guests.get(tag)) {
+            guest.dispatcher.withdraw(guest.ticket, Instant::now());
+        }
+    }
+
+    pub fn wants_slots(&self, session: u64, wants: bool) {
+        if let Some(told) = self.told.get(&session) {
+            told.dispatcher.set_wanting(&self.owner, Some(session), wants);
+        }
+    }
+
+    /// Passes on what has become of the peer's calls.
+    pub fn report(&mut self, channel: &mut Channel, waker: &Waker) {
+        for notice in self.owner.notices.take(waker) {
+            let watched = |tag| self.guests.get(&tag).filter(|guest| guest.watched);
+            let said = match notice {
+                Notice::Granted { session } => Some((session, Says::Granted(true))),
+                Notice::Started { tag, .. } => {
+                    watched(tag).map(|guest| (guest.session, Says::Started(guest.id)))
+                }
+                Notice::Progress { tag, message, fraction } => {
+                    watched(tag).filter(|_| !channel.is_congested()).map(|guest| {
+                        (
+                            guest.session,
+                            Says::Progress(Progress { call_id: guest.id, message, fraction }),
+                        )
+                    })
+                }
+                Notice::Ended { tag, report, content, .. } => {
+                    self.guests.remove(&tag).map(|Hosted { session, id, .. }| {
+                        self.tags.remove(&(session, id));
+                        let result = CallResult { call_id: id, ..CallResult::default() };
+                        let says = match report {
+                            Report::Answered { is_error } => {
+                                Says::Result(CallResult { content, is_error, ..result })
+                            }
+                            Report::Withdrawn(reach) if reach != Reach::Delivered => {
+                                Says::TurnedAway(id)
+                            }
+                            _ => Says::Result(CallResult { outcome_unknown: true, ..result }),
+                        };
+                        (session, says)
+                    })
+                }
+            };
+            if let Some((session, says)) = said {
+                channel.write(&Note { session, says: Some(says) });
+            }
+        }
+    }
+}
+
+impl Drop for Host {
+    /// Nobody waits for the calls of a peer that is gone.
+    fn drop(&mut self) {
+        let namespaces = self.service.namespaces.values();
+        namespaces.for_each(|namespace| namespace.dispatcher.set_wanting(&self.owner, None, false));
+        self.guests
+            .values()
+            .for_each(|guest| guest.dispatcher.withdraw(guest.ticket, Instant::now()));
+    }
+}
