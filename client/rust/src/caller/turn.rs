@@ -79,7 +79,8 @@ impl<'a> Turn<'a> {
             .chain(events.map(Part::EventJson));
         let request =
             client.traced(parts.map(|part| TurnFeed { part: Some(part) }), &trace::current())?;
-        let abandoned = CancelOnDrop::new(&client, &self.options);
+        let mut abandoned = CancelOnDrop(None);
+        abandoned.arm(&client, &self.options);
         let outcome = match link.stub.clone().feed_turn(request).await {
             Ok(events) => self.listen(events.into_inner()).await,
             Err(status) => Err(status),
@@ -98,23 +99,30 @@ impl<'a> Turn<'a> {
             (Retries::new(client.patience), !self.options.record_id.is_empty());
         // The failure of an attempt that may have run calls.
         let mut in_doubt: Option<Status> = None;
-        loop {
+        let mut abandoned = CancelOnDrop(None);
+        let outcome = loop {
             let cell = client.link.lock().clone();
             let link = match client.link(&cell).await {
                 Ok(link) => link,
                 Err(Error::Unreachable { .. }) if retries.wait().await => continue,
                 Err(error) => {
-                    return Err(in_doubt.map_or(error, |status| self.failure(status, false)));
+                    break Err(in_doubt.map_or(error, |status| self.failure(status, false)));
                 }
             };
             self.prepare(link, in_doubt.is_some() || callers_record);
-            let abandoned = CancelOnDrop::new(&client, &self.options);
-            let outcome = self.attempt(link, &context).await;
-            abandoned.disarm();
-            let status = match outcome? {
-                Ok(result) => return Ok(result),
-                Err(status) => status,
+            abandoned.arm(&client, &self.options);
+            let began = std::time::Instant::now();
+            let status = match self.attempt(link, &context).await {
+                Ok(Ok(result)) => break Ok(result),
+                Ok(Err(status)) => status,
+                Err(error) => {
+                    break Err(in_doubt.map_or(error, |status| self.failure(status, false)));
+                }
             };
+            if !is_refusal(&status) && began.elapsed() > client.patience / 4 {
+                // The server was there for a good while, so this is a new failure.
+                retries = Retries::new(client.patience);
+            }
 
             let again = match (is_refusal(&status), status.code()) {
                 (true, Code::Unavailable) => true,
@@ -132,9 +140,11 @@ impl<'a> Turn<'a> {
                 client.forget(&cell);
             }
             if !again || !retries.wait().await {
-                return Err(self.failure(status, in_doubt.is_none()));
+                break Err(self.failure(status, in_doubt.is_none()));
             }
-        }
+        };
+        abandoned.disarm();
+        outcome
     }
 
     /// `pinned` keeps the turn with the record that an earlier attempt may have reached.
@@ -221,11 +231,10 @@ impl<'a> IntoFuture for Turn<'a> {
 struct CancelOnDrop(Option<(Client, String)>);
 
 impl CancelOnDrop {
-    fn new(client: &Client, options: &TurnOptions) -> Self {
-        Self(
-            (!options.idempotency_key.is_empty())
-                .then(|| (client.clone(), options.idempotency_key.clone())),
-        )
+    fn arm(&mut self, client: &Client, options: &TurnOptions) {
+        if self.0.is_none() && !options.idempotency_key.is_empty() {
+            self.0 = Some((client.clone(), options.idempotency_key.clone()));
+        }
     }
 
     fn disarm(mut self) {
