@@ -227,3 +227,23 @@ fn plain(value: &toml::Value) -> Option<String> {
         other => Some(other.to_string()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_has_every_setting_with_its_default() {
+        let manual = std::fs::read_to_string(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../docs/configuration.md"
+        ))
+        .unwrap();
+        for setting in super::with_settings(clap::Command::new("")).get_arguments() {
+            let default = setting
+                .get_default_values()
+                .first()
+                .map(|value| format!(" `{}` |", value.display()));
+            let row = format!("| `{}` |{}", setting.get_id(), default.unwrap_or_default());
+            assert!(manual.contains(&row), "docs/configuration.md lacks {row}");
+        }
+    }
+}
