@@ -1,0 +1,263 @@
+//! The seeded fault run. The seed fixes the turns and the faults, though not their timing.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use toolfan_client::Client;
+use toolfan_load::{PATIENCE, Relay, Signal, eventually};
+
+use crate::fleet::{Fleet, Shape};
+use crate::ledger::{Reply, audit};
+use crate::{mebibytes, plan};
+
+const TURNS_AT_ONCE: usize = 96;
+const FAULTS_AT_ONCE: usize = 2;
+const HEARTBEAT: Duration = Duration::from_millis(300);
+/// Longer than any retry takes on one server, and short enough to wait for.
+const KEY_RETENTION: &str = "15s";
+/// What the allocator and the bounded history may keep.
+const MEMORY_SLACK: u64 = 32 << 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Turns to send
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(200..))]
+    turns: u32,
+    /// Fixes the turns and the faults
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Turns between two faults. Each kind of fault comes at least once
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u32).range(20..))]
+    fault_every: u32,
+    /// Use three replicas on a NATS cluster, and let those fail too
+    #[arg(long)]
+    cluster: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    KillWorker,
+    FreezeWorker,
+    DrainWorker,
+    SilenceWorker,
+    DisconnectCallers,
+    KillReplica,
+    KillNatsNode,
+    NatsOutage,
+}
+
+const ONE_SERVER_FAULTS: [Fault; 5] = [
+    Fault::KillWorker,
+    Fault::FreezeWorker,
+    Fault::DrainWorker,
+    Fault::SilenceWorker,
+    Fault::DisconnectCallers,
+];
+const CLUSTER_FAULTS: [Fault; 3] = [Fault::KillReplica, Fault::KillNatsNode, Fault::NatsOutage];
+
+struct Run {
+    options: Options,
+    fleet: Fleet,
+    /// For turns without a key, which cannot survive a broken connection.
+    steady: Vec<(Client, Relay)>,
+    flaky: Vec<(Client, Relay)>,
+    /// Faults let turns go in batches, so that each fault meets traffic on a machine of any speed.
+    allowed: watch::Sender<usize>,
+    started: watch::Sender<usize>,
+    replies: RefCell<Vec<Reply>>,
+}
+
+pub async fn run(options: Options, folder: &Path) -> Result<()> {
+    let mut shape = Shape { heartbeat: HEARTBEAT, ..Shape::spread(options.cluster) };
+    // On a cluster the record is not in the replicas' memory, and keys must outlast an outage.
+    if !options.cluster {
+        shape.settings.push(format!("--key-retention={KEY_RETENTION}"));
+    }
+    let fleet = Fleet::start(shape, folder).await?;
+    let heap_before = largest_heap(&fleet).await?;
+    let run = Run {
+        options,
+        steady: fleet.callers(2).await?,
+        flaky: fleet.callers(6).await?,
+        fleet,
+        allowed: watch::Sender::new(0),
+        started: watch::Sender::new(0),
+        replies: RefCell::default(),
+    };
+
+    let (began, turns) = (Instant::now(), run.options.turns as usize);
+    let sending = stream::iter(0..turns).map(Ok);
+    let sending = sending.try_for_each_concurrent(TURNS_AT_ONCE, |turn| run.send(turn));
+    let ((), faults) = tokio::try_join!(sending, run.inject_faults())?;
+    println!("{turns} turns in {:.1?} with seed {}", began.elapsed(), run.options.seed);
+    println!("faults: {faults:?}");
+
+    // The ledger is whole only once nothing runs, and is worth reading even if something does.
+    let settled = run.fleet.settle().await;
+    let succeeded = audit(&run.replies.take(), &run.fleet.ledger()?)?;
+    settled?;
+    // A server that ran nothing would have a clean ledger too.
+    ensure!(succeeded > 0.5, "only {:.0}% of the calls succeeded", succeeded * 100.0);
+
+    if !run.options.cluster {
+        run.fleet.replicas[0].lock().await.reaches("toolfan_record_bytes", 0).await?;
+    }
+    let heap_after = eventually("memory back near its start", || async {
+        let heap = largest_heap(&run.fleet).await?;
+        let (before, after) = (mebibytes(heap_before), mebibytes(heap));
+        ensure!(heap <= heap_before + MEMORY_SLACK, "it went from {before} to {after}");
+        Ok(after)
+    });
+    println!("memory of a server: {} before, {} after", mebibytes(heap_before), heap_after.await?);
+    Ok(())
+}
+
+async fn largest_heap(fleet: &Fleet) -> Result<u64> {
+    let mut largest = 0;
+    for replica in &fleet.replicas {
+        largest = largest.max(replica.lock().await.process.heap_bytes()?);
+    }
+    Ok(largest)
+}
+
+impl Run {
+    async fn send(&self, number: usize) -> Result<()> {
+        self.allowed.subscribe().wait_for(|allowed| number < *allowed).await?;
+        self.started.send_modify(|started| *started += 1);
+        let random = &mut plan::random(self.options.seed, number);
+        let mut steps = plan::mixed_turn(random, number);
+        let mut call_timeout = Duration::from_secs(20);
+        if random.random_bool(0.02) {
+            call_timeout = Duration::from_millis(40);
+            steps[0].millis = random.random_range(30..80);
+        }
+        steps.iter_mut().for_each(|step| step.fails = random.random_bool(0.02));
+
+        let turn = |callers: &[(Client, Relay)], random: &mut StdRng| {
+            let (client, _) = &callers[random.random_range(0..callers.len())];
+            let turn = client.turn(plan::to_json(&steps)).call_timeout(call_timeout);
+            if random.random_bool(0.2) { turn.on_event(|_| ()) } else { turn }
+        };
+        let keyed = |random: &mut StdRng| {
+            turn(&self.flaky, random).idempotency_key(format!("turn-{number}"))
+        };
+        let finish = async |turn: toolfan_client::Turn<'static>| {
+            let result = match timeout(PATIENCE * 2, turn).await {
+                Ok(result) => result.map_err(|error| error.to_string()),
+                Err(_) => Err("it never ended".into()),
+            };
+            self.replies.borrow_mut().push(Reply { steps: steps.clone(), result });
+        };
+        let pause = Duration::from_millis(random.random_range(0..15));
+        match random.random_range(0..10) {
+            0..3 => finish(turn(&self.steady, random)).await,
+            // The caller gives up, which cancels the turn, and then asks what became of it.
+            3 => {
+                let _ = timeout(pause, keyed(random)).await;
+                finish(keyed(random)).await;
+            }
+            // A repeat arrives while the turn runs or soon after.
+            4 => {
+                let (first, repeat) = (keyed(random), keyed(random));
+                tokio::join!(finish(first), async {
+                    sleep(pause).await;
+                    finish(repeat).await;
+                });
+            }
+            _ => finish(keyed(random)).await,
+        }
+        Ok(())
+    }
+
+    async fn inject_faults(&self) -> Result<BTreeMap<Fault, usize>> {
+        let Options { turns, seed, fault_every, cluster } = self.options;
+        let mut deck = ONE_SERVER_FAULTS.to_vec();
+        deck.extend(CLUSTER_FAULTS.iter().filter(|_| cluster));
+        let count = deck.len().max((turns / fault_every) as usize);
+        let (mut random, mut faults) = (plan::random(seed, usize::MAX), Vec::new());
+        while faults.len() < count {
+            deck.shuffle(&mut random);
+            faults.extend(deck.iter().map(|fault| (*fault, random.fork())));
+        }
+        faults.truncate(count);
+        let mut tally = BTreeMap::new();
+        faults.iter().for_each(|(fault, _)| *tally.entry(*fault).or_default() += 1);
+
+        let batch = (turns as usize).div_ceil(count);
+        let inject = |(fault, random)| self.inject(fault, random, batch);
+        stream::iter(faults).map(Ok).try_for_each_concurrent(FAULTS_AT_ONCE, inject).await?;
+        Ok(tally)
+    }
+
+    /// Lets another batch of turns go, and returns when half of them have started.
+    async fn cue(&self, batch: usize) -> Result<()> {
+        let middle = (*self.allowed.borrow() + batch / 2).min(self.options.turns as usize);
+        self.allowed.send_modify(|allowed| *allowed += batch);
+        self.started.subscribe().wait_for(|started| *started >= middle).await?;
+        // Lets the first of them reach a worker.
+        sleep(Duration::from_millis(10)).await;
+        Ok(())
+    }
+
+    async fn inject(&self, fault: Fault, mut random: StdRng, batch: usize) -> Result<()> {
+        let fleet = &self.fleet;
+        // Some pauses end before the heartbeats are missed, and some after.
+        let pause = HEARTBEAT.mul_f64(random.random_range(0.2..6.0));
+        match fault {
+            Fault::KillWorker | Fault::FreezeWorker | Fault::DrainWorker | Fault::SilenceWorker => {
+                let index = random.random_range(0..fleet.workers.len());
+                let mut worker = fleet.workers[index].lock().await;
+                self.cue(batch).await?;
+                match fault {
+                    Fault::KillWorker => worker.kill().await?,
+                    Fault::DrainWorker => worker.drain().await?,
+                    Fault::FreezeWorker => {
+                        worker.signal(Signal::STOP)?;
+                        sleep(pause).await;
+                        return worker.signal(Signal::CONT);
+                    }
+                    _ => {
+                        fleet.relays[index].silence();
+                        sleep(pause).await;
+                        return Ok(());
+                    }
+                }
+                *worker = fleet.start_worker(index).await?;
+            }
+            Fault::DisconnectCallers => {
+                self.cue(batch).await?;
+                self.flaky.iter().for_each(|(_, relay)| relay.cut());
+            }
+            Fault::KillReplica => {
+                let index = random.random_range(0..fleet.replicas.len());
+                let mut replica = fleet.replicas[index].lock().await;
+                self.cue(batch).await?;
+                replica.process.kill().await?;
+                sleep(pause).await;
+                *replica = fleet.start_replica(index).await?;
+            }
+            Fault::KillNatsNode | Fault::NatsOutage => {
+                let mut nats = fleet.nats.lock().await;
+                let (all, one) =
+                    (0..nats.nodes().len(), random.random_range(0..nats.nodes().len()));
+                let nodes = if fault == Fault::NatsOutage { all } else { one..one + 1 };
+                self.cue(batch).await?;
+                for node in nodes.clone() {
+                    nats.nodes()[node].kill().await?;
+                }
+                sleep(pause * 3).await;
+                for node in nodes {
+                    nats.revive(node).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
