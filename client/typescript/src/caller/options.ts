@@ -53,7 +53,7 @@ export interface TurnOptions {
 
 export function writeOptions(options: TurnOptions): wire.TurnOptions {
   const { context = {}, maxTextBytes = 0 } = options;
-  // Checked here, since a value that cannot be encoded would break a stream that turns share.
+  // The encoder would reject these too, but without naming the option.
   for (const [name, value] of Object.entries(context)) {
     if (typeof value !== "string") throw new TypeError(`context.${name} must be a string`);
   }
