@@ -16,7 +16,7 @@ pub struct Settings {
     #[arg(long, value_delimiter = ',', help_heading = "Network")]
     pub admin_hosts: Vec<String>,
     /// Link from the status page to a trace, with {trace_id} in it
-    #[arg(long, help_heading = "Network")]
+    #[arg(long, value_parser = crate::admin::trace_url, help_heading = "Network")]
     pub trace_url: Option<String>,
     /// How often to ping a quiet connection. One that does not answer in that time again is closed
     #[arg(long, default_value = "10s", value_parser = positive_time, help_heading = "Network")]

@@ -13,13 +13,22 @@ use crate::catalog::Listing;
 use crate::dispatch::Load;
 use crate::service::{Namespace, Service};
 
-const SECONDS: [f64; 19] = [
+/// The buckets of every histogram of time.
+pub const SECONDS: [f64; 19] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0,
     120.0, 300.0, 600.0,
 ];
 
 /// Stands for every name that no worker has registered.
 pub const OTHER_TOOL: &str = "_OTHER";
+
+const ALERTED_OUTCOMES: [Outcome; 5] = [
+    Outcome::Succeeded,
+    Outcome::Failed,
+    Outcome::TimedOut,
+    Outcome::WorkerLost,
+    Outcome::Unavailable,
+];
 
 const REFUSALS: [&str; 9] = [
     "malformed",
@@ -140,6 +149,10 @@ impl Metrics {
     fn bind_tool(&self, namespace: &Arc<str>, tool: &Arc<str>, write: bool) -> ToolInstruments {
         let labels = tool_labels(namespace, tool);
         self.cut_results.add(0, &labels);
+        for outcome in ALERTED_OUTCOMES {
+            let outcome = KeyValue::new("outcome", outcome_name(outcome));
+            self.calls.add(0, &[&labels[..], &[outcome]].concat());
+        }
         if write {
             self.writes_in_doubt.add(0, &labels);
         }

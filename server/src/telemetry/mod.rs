@@ -19,7 +19,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use self::history::History;
 use self::metrics::TurnInstruments;
-pub use self::metrics::{Metrics, ToolInstruments};
+pub use self::metrics::{Metrics, OTHER_TOOL, SECONDS, ToolInstruments};
 pub use self::setup::Telemetry;
 pub use self::trace::Trace;
 use crate::{
