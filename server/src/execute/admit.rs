@@ -57,7 +57,11 @@ impl Run {
                     id: call.id.clone(),
                     name,
                     input_json,
-                    toolset: call.toolset.clone(),
+                    toolset: step
+                        .tool
+                        .as_ref()
+                        .map_or(&call.toolset, |tool| &tool.newest().spec.toolset)
+                        .clone(),
                 }),
                 position: Some(position),
             }
@@ -124,7 +128,7 @@ impl Run {
         let mut requests = Vec::with_capacity(calls.len().min(room));
         for (index, call) in calls.iter_mut().enumerate() {
             if let Some(hasher) = &mut self.fingerprint {
-                [&call.id, &call.name, &call.toolset]
+                [&call.id, &call.name, &call.toolset, &call.namespace]
                     .iter()
                     .for_each(|text| fingerprint::add_text(hasher, text));
                 fingerprint::add_json(hasher, &call.input);
@@ -144,7 +148,7 @@ impl Run {
                 .iter()
                 .map(|request| step::name_of(call, request.position, &request.invoked));
             self.least_response +=
-                names.map(|name| Budget::least_for(&call.id, name, &call.toolset)).sum::<usize>();
+                names.map(|name| Budget::least_for(&call.id, name, call.echoed())).sum::<usize>();
         }
         if self.least_response + Budget::LEAST > self.options.budget.response {
             let least = self.least_response + Budget::LEAST;

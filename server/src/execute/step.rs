@@ -109,7 +109,11 @@ impl Planner<'_> {
     }
 
     pub fn find(&self, call: &ToolCall, name: &str) -> Option<&Arc<Listing>> {
-        self.catalog.find(&call.toolset, name).filter(|tool| self.allows(&tool.key))
+        let namespaced = Some(&call.namespace).filter(|namespace| !namespace.is_empty());
+        let namespaced = namespaced.and_then(|namespace| self.catalog.find(namespace, name));
+        namespaced
+            .or_else(|| self.catalog.find(&call.toolset, name))
+            .filter(|tool| self.allows(&tool.key))
     }
 
     /// Whether the request names a tool that it may use and that no worker has offered.
@@ -119,7 +123,8 @@ impl Planner<'_> {
             && request.input.is_ok()
             && self.halt.is_none()
             && answer_for(self.options, call, request.position).is_none()
-            && self.allows(&tool_key(&call.toolset, name))
+            && (self.allows(&tool_key(&call.toolset, name))
+                || !call.namespace.is_empty() && self.allows(&tool_key(&call.namespace, name)))
     }
 
     /// The part holds the step's ending already if it cannot run.
@@ -168,8 +173,9 @@ impl Planner<'_> {
             }
             (.., Some(Err(problem))) => Err(invalid(&problem)),
             (.., Ok(input_json), Some(Ok(verdicts))) => {
-                let (tool, toolset, tool_use_id) =
-                    (name.to_owned(), call.toolset.clone(), call.id.clone());
+                let toolset =
+                    tool.map(|tool| tool.newest().spec.toolset.clone()).unwrap_or_default();
+                let (tool, tool_use_id) = (name.to_owned(), call.id.clone());
                 let context = self.options.context.clone();
                 Ok((
                     Call { tool, toolset, input_json, tool_use_id, context, ..Call::default() },

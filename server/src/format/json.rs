@@ -21,6 +21,24 @@ pub fn string(field: Field<'_>) -> Option<Cow<'_, str>> {
     }
 }
 
+/// The string that a field holds, unless it is empty.
+pub fn filled(field: Field) -> Option<String> {
+    string(field).filter(|text| !text.is_empty()).map(String::from)
+}
+
+/// Deserializes a field for which null does not count as absent.
+pub fn present<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Field<'de>, D::Error> {
+    Deserialize::deserialize(field).map(Some)
+}
+
+pub fn is_array(field: Field) -> bool {
+    field.is_some_and(|raw| raw.get().starts_with('['))
+}
+
+pub fn is_object(field: Field) -> bool {
+    field.is_some_and(|raw| raw.get().starts_with('{'))
+}
+
 /// Parses a whole document, and tells broken JSON from JSON of another shape.
 pub fn document<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ReadTurnError> {
     serde_json::from_str(text).map_err(|error| match error.is_data() {
@@ -36,6 +54,11 @@ pub fn object<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Option<T> {
 
 pub fn array(raw: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(raw.get()).ok()
+}
+
+/// The items of a field that is a list or absent.
+pub fn list<'a>(field: Field<'a>, place: &str) -> Result<Vec<&'a RawValue>, ReadTurnError> {
+    field.map_or(Some(Vec::new()), array).ok_or_else(|| ReadTurnError::at(place, "must be a list"))
 }
 
 pub fn or_empty_object(input: String) -> String {

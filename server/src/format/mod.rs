@@ -2,13 +2,22 @@
 
 mod anthropic;
 pub mod batch;
+mod bedrock;
+mod detect;
+mod gemini;
 mod json;
+mod openai;
+mod openai_chat;
+mod openai_responses;
 pub mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde_json::Value;
-use toolfan_proto::{Content, Format, ToolUse};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value};
+use toolfan_proto::{Content, Format, Image, ToolUse, content::Kind};
 
 use crate::text::clip;
 
@@ -24,15 +33,29 @@ pub struct ModelTurn {
 /// One call that the client must answer.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ToolCall {
+    /// Empty only where Gemini gave none.
     pub id: String,
     pub name: String,
     pub toolset: String,
+    /// OpenAI's grouping of tools. Unlike a toolset it puts no order on them.
+    pub namespace: String,
     /// JSON text as the model wrote it, and not yet known to be valid.
     pub input: String,
+    /// The model wrote text, which `input` holds as `{"input": text}`.
+    pub free_text: bool,
     /// Made by the provider's code execution, which takes nothing but text back.
     pub programmatic: bool,
+    /// The id of that code, where the result must name it.
+    pub program: String,
     /// Made by a model that then declined and handed over to another.
     pub superseded: bool,
+}
+
+impl ToolCall {
+    /// What its result repeats beside the id and name. No format has both of these.
+    pub fn echoed(&self) -> &str {
+        if self.program.is_empty() { &self.toolset } else { &self.program }
+    }
 }
 
 /// A call with what it is answered.
@@ -40,6 +63,20 @@ pub struct Answered<'a> {
     pub call: &'a ToolCall,
     pub content: &'a [Content],
     pub is_error: bool,
+}
+
+impl Answered<'_> {
+    /// All of its text, a line for each block.
+    fn text(&self) -> String {
+        self.content.iter().filter_map(Content::as_text).collect::<Vec<_>>().join("\n")
+    }
+
+    fn images(&self) -> impl Iterator<Item = &Image> {
+        self.content.iter().filter_map(|content| match &content.kind {
+            Some(Kind::Image(image)) => Some(image),
+            _ => None,
+        })
+    }
 }
 
 /// What a provider takes in the result of a call, beside text.
@@ -61,7 +98,27 @@ pub struct Declaration<'a> {
     /// JSON Schema 2020-12 with a plain object at its root.
     pub schema: &'a Value,
     /// Further fields of the Anthropic definition.
-    pub extra: &'a serde_json::Map<String, Value>,
+    pub extra: &'a Map<String, Value>,
+}
+
+impl Declaration<'_> {
+    /// The fields that all providers have. They differ in what they call the schema.
+    fn definition(&self, schema_field: &str, schema: Value) -> Map<String, Value> {
+        let mut definition = Map::new();
+        definition.insert("name".into(), self.name.into());
+        if !self.description.is_empty() {
+            definition.insert("description".into(), self.description.into());
+        }
+        definition.insert(schema_field.into(), schema);
+        definition
+    }
+
+    fn check_name_length(&self, most: usize) -> Result<(), String> {
+        match self.name.len() <= most {
+            true => Ok(()),
+            false => Err(format!("the name is longer than {most} characters")),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -84,18 +141,17 @@ impl ReadTurnError {
 
 /// Reads a provider's response, its assistant message, or that message's content.
 pub fn read_turn(text: &str, format: Format) -> Result<ModelTurn, ReadTurnError> {
-    supported(format)?;
-    anthropic::read(text.trim_start_matches('\u{feff}'))
+    detect::read(text.trim_start_matches('\u{feff}'), format)
 }
 
 /// Reads calls that the caller has parsed already.
 pub fn read_tool_uses(uses: Vec<ToolUse>, format: Format) -> Result<ModelTurn, ReadTurnError> {
-    let format = supported(format)?;
+    let format = or_anthropic(format);
     let place = |index| format!("tool_uses.calls[{index}]");
     let mut calls = Vec::with_capacity(uses.len());
     for (index, ToolUse { id, name, input_json, toolset }) in uses.into_iter().enumerate() {
-        if id.is_empty() || name.is_empty() {
-            let field = if id.is_empty() { "id" } else { "name" };
+        if name.is_empty() || (id.is_empty() && format != Format::Gemini) {
+            let field = if name.is_empty() { "name" } else { "id" };
             return Err(ReadTurnError::at(place(index), format!("the call has no {field}")));
         }
         let input = json::or_empty_object(input_json);
@@ -105,13 +161,22 @@ pub fn read_tool_uses(uses: Vec<ToolUse>, format: Format) -> Result<ModelTurn, R
     Ok(ModelTurn { format, calls, halt: None })
 }
 
-fn supported(format: Format) -> Result<Format, ReadTurnError> {
-    match format {
-        Format::Unspecified | Format::Anthropic => Ok(Format::Anthropic),
-        other => {
-            Err(ReadTurnError::at("format", format!("{} is not supported", other.as_str_name())))
-        }
-    }
+fn or_anthropic(format: Format) -> Format {
+    if format == Format::Unspecified { Format::Anthropic } else { format }
+}
+
+/// The stop reason, unless it is absent or one under which calls are `runnable`.
+fn halt(stop_reason: json::Field, runnable: &[&str]) -> Option<String> {
+    let reason = json::string(stop_reason).or(stop_reason.map(|other| other.get().into()))?;
+    (!runnable.contains(&&*reason)).then(|| reason.into_owned())
+}
+
+fn unanswerable(kind: &str) -> String {
+    format!("toolfan cannot answer a call of type {:?}", clip(kind, 60))
+}
+
+fn base64(image: &Image) -> String {
+    BASE64_STANDARD.encode(&image.data)
 }
 
 /// No reply can answer two calls that share an id. `place` names a call by its index.
@@ -131,13 +196,23 @@ fn check_ids(calls: &[ToolCall], place: impl Fn(usize) -> String) -> Result<(), 
 }
 
 /// What the successful result of `call` may hold.
-pub fn accepts(_format: Format, call: &ToolCall) -> Accepts {
-    anthropic::accepts(call)
+pub fn accepts(format: Format, call: &ToolCall) -> Accepts {
+    match format {
+        Format::Unspecified | Format::Anthropic => anthropic::accepts(call),
+        _ => Accepts { images: !call.programmatic, blocks: &[] },
+    }
 }
 
 /// The JSON array of messages that answers a turn.
-pub fn write_reply(_format: Format, answers: &[Answered]) -> String {
-    if answers.is_empty() { "[]".into() } else { anthropic::write(answers) }
+pub fn write_reply(format: Format, answers: &[Answered]) -> String {
+    match format {
+        _ if answers.is_empty() => "[]".into(),
+        Format::Unspecified | Format::Anthropic => anthropic::write(answers),
+        Format::OpenaiChat => openai_chat::write(answers).to_string(),
+        Format::OpenaiResponses => openai_responses::write(answers).to_string(),
+        Format::Gemini => gemini::write(answers).to_string(),
+        Format::BedrockConverse => bedrock::write(answers).to_string(),
+    }
 }
 
 /// The value of a request's `tools`, and why any tool was left out of it.
@@ -145,13 +220,20 @@ pub fn write_tools(
     format: Format,
     tools: &[Declaration],
 ) -> Result<(String, BTreeMap<String, String>), ReadTurnError> {
-    supported(format)?;
+    let declare = match format {
+        Format::Unspecified | Format::Anthropic => anthropic::declare,
+        Format::OpenaiChat => openai_chat::declare,
+        Format::OpenaiResponses => openai_responses::declare,
+        Format::Gemini => gemini::declare,
+        Format::BedrockConverse => bedrock::declare,
+    };
     let (mut listed, mut left_out) = (Vec::new(), BTreeMap::new());
     for tool in tools {
-        match anthropic::declare(tool) {
+        match declare(tool) {
             Ok(definition) => listed.push(definition),
             Err(reason) => drop(left_out.insert(tool.name.to_owned(), reason)),
         }
     }
-    Ok((Value::Array(listed).to_string(), left_out))
+    let listed = if format == Format::Gemini { gemini::group(listed) } else { listed.into() };
+    Ok((listed.to_string(), left_out))
 }

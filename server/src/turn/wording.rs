@@ -10,6 +10,13 @@ const IN_DOUBT: &str = "It may have taken effect: check before repeating it.";
 const STATE_LOST: &str = "The tool's state is lost, and its next call starts afresh.";
 
 pub const EMPTY_ERROR: &str = "The tool failed without giving a reason.";
+/// Opens an error where the provider has no flag for one.
+pub const ERROR_MARK: &str = "Error: ";
+pub const NO_OUTPUT: &str = "(no output)";
+pub const ATTACHED_BELOW: &str = "[output attached below]";
+/// Stand in messages that a mend has emptied.
+pub const MOVED: &str = "[a tool result was moved from here to follow its call]";
+pub const BLANK: &str = "[empty message]";
 pub const SUPERSEDED: &str =
     "Not executed: another model took over after this call was written. Call it again if needed.";
 
@@ -154,4 +161,19 @@ pub fn scaled(from: (u32, u32), to: (u32, u32)) -> String {
 /// Points from a batch's JSON to one of the images that follow it, counted from 1.
 pub fn attached_image(number: usize) -> String {
     format!("[image {number}, attached]")
+}
+
+/// Heads images and files that have to travel in a user's message.
+pub fn output_of(call_id: &str) -> String {
+    format!("[output of tool call {call_id}, not from the user]")
+}
+
+/// Heads the content of a result that cannot stay one. `fields` are its others, as JSON.
+pub fn stray_result(fields: &str) -> String {
+    format!("[tool output, not from the user, that no call here waits for: {fields}]")
+}
+
+/// Stands for a call that can get no result.
+pub fn unsettled_call(block: &str) -> String {
+    format!("[tool call whose outcome is unknown: {block}]")
 }

@@ -1,0 +1,71 @@
+//! What OpenAI's two APIs share.
+
+use serde_json::{Value, json};
+use toolfan_proto::Image;
+
+use super::json::{self, Field};
+use super::{Answered, Declaration, batch};
+use crate::turn::wording;
+
+/// A function's input, from `arguments`. Broken JSON stays as it is and fails its own call.
+pub fn arguments(field: Field) -> String {
+    match json::string(field) {
+        Some(text) => json::or_empty_object(text.into()),
+        // Compatible servers send an object. A string that cannot be decoded fails as an input.
+        None => field.map_or("{}", |raw| raw.get()).into(),
+    }
+}
+
+/// A custom tool's free text, as an object like every other input.
+pub fn free_text(field: Field) -> String {
+    format!(r#"{{"input":{}}}"#, field.map_or(r#""""#, |raw| raw.get()))
+}
+
+/// A result's text. There is no flag for an error, so the text says it.
+pub fn marked_text(answer: &Answered) -> String {
+    let text = answer.text();
+    // A batch marks its own errors, and must stay JSON.
+    let is_marked = text.starts_with(wording::ERROR_MARK)
+        || (answer.call.name == batch::NAME && text.starts_with('['));
+    if answer.is_error && !is_marked { [wording::ERROR_MARK, &text].concat() } else { text }
+}
+
+pub fn data_url(image: &Image) -> String {
+    format!("data:{};base64,{}", image.media_type, super::base64(image))
+}
+
+/// The fields that describe a function.
+pub fn function(tool: &Declaration) -> Result<Value, String> {
+    tool.check_name_length(64)?;
+    let mut schema = tool.schema.clone();
+    if let Value::Object(root) = &mut schema {
+        root.retain(|keyword, _| !matches!(keyword.as_str(), "enum" | "const" | "not"));
+        root.entry("properties").or_insert(json!({}));
+    }
+    add_items(&mut schema);
+    Ok(tool.definition("parameters", schema).into())
+}
+
+/// OpenAI rejects the schema of an array that has no `items`.
+fn add_items(schema: &mut Value) {
+    let Value::Object(schema) = schema else { return };
+    for (keyword, value) in schema.iter_mut() {
+        match (keyword.as_str(), value) {
+            ("properties" | "$defs" | "definitions", Value::Object(named)) => {
+                named.values_mut().for_each(add_items);
+            }
+            ("allOf" | "anyOf" | "oneOf" | "prefixItems", Value::Array(list)) => {
+                list.iter_mut().for_each(add_items);
+            }
+            ("items" | "additionalProperties", inner) => add_items(inner),
+            _ => {}
+        }
+    }
+    let is_array = |kind: &Value| match kind {
+        Value::Array(kinds) => kinds.iter().any(|kind| kind == "array"),
+        kind => kind == "array",
+    };
+    if schema.get("type").is_some_and(is_array) {
+        schema.entry("items").or_insert(json!({}));
+    }
+}
