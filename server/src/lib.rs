@@ -14,6 +14,8 @@ mod dispatch;
 mod execute;
 mod format;
 mod grpc;
+#[cfg(any(test, fuzzing))]
+pub mod invariants;
 mod mailbox;
 mod patterns;
 mod record;

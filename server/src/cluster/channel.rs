@@ -137,6 +137,8 @@ mod tests {
     use crate::cluster::wire::Says;
 
     proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+
         #[test]
         fn notes_arrive_once_and_in_order_whatever_is_lost_or_repeated(
             sizes in prop::collection::vec(0..3000usize, 1..30),

@@ -113,13 +113,12 @@ pub fn fair_share(sizes: impl Iterator<Item = usize> + Clone, mut budget: usize)
 pub fn build(format: Format, calls: &[ToolCall], parts: &mut [Part], budget: Budget) -> TurnResult {
     let most = budget.response.saturating_sub(ENVELOPE);
     let mut text_budget = budget.text.min(most / 2);
+    // Before any note is added, so that it makes no difference which results were cut on arrival.
+    share_text(parts, text_budget);
     // Text gives way to attachments only down to half of the response.
     let text = parts.iter().map(|part| part.ending.output.text_size()).sum::<usize>();
     omit_attachments(parts, most.saturating_sub(2 * text.min(text_budget).min(most / 4)));
     loop {
-        let share =
-            fair_share(parts.iter().map(|part| part.ending.output.text_size()), text_budget);
-        parts.iter_mut().for_each(|part| part.ending.output.cut_to(share));
         let mut result = assemble(format, calls, parts);
 
         // Escapes and a batch's brackets take room that is only known now.
@@ -143,6 +142,14 @@ pub fn build(format: Format, calls: &[ToolCall], parts: &mut [Part], budget: Bud
         let held: usize = parts.iter().map(|part| part.ending.output.text_held()).sum();
         let ratio = (most as f64 / size as f64).min(budget.text as f64 / text.max(1) as f64);
         text_budget = (text_budget.min(held) as f64 * ratio.min(1.0) * 0.97) as usize;
+        share_text(parts, text_budget);
+    }
+}
+
+fn share_text(parts: &mut [Part], budget: usize) {
+    let share = fair_share(parts.iter().map(|part| part.ending.output.text_size()), budget);
+    if share < usize::MAX {
+        parts.iter_mut().for_each(|part| part.ending.output.cut_to(share));
     }
 }
 
@@ -172,14 +179,19 @@ fn omit_attachments(parts: &mut [Part], mut room: usize) -> bool {
 
 /// The last resort for a tiny response: one short block for each call. True if any had more.
 fn shed_blocks(parts: &mut [Part]) -> bool {
-    let crowded = parts
+    let mut shed = false;
+    for output in parts
         .iter_mut()
         .map(|part| &mut part.ending.output)
-        .filter(|output| output.content.len() > 1);
-    let shed = crowded.map(|output| {
-        *output = Output::recorded(vec![Content::text(wording::cut_mark(output.text_size()))], true)
-    });
-    shed.count() > 0
+        .filter(|output| output.content.len() > 1)
+    {
+        *output = Output::recorded(
+            vec![Content::text(wording::omitted("content", "the reply would be too large"))],
+            true,
+        );
+        shed = true;
+    }
+    shed
 }
 
 /// Moves the content of plain calls out of `parts`.
