@@ -85,12 +85,10 @@ impl Server {
                 peers.share_workers().await;
             }
         };
-        let idle = || async {
-            while quota.turns.used() > 0
-                || namespaces.values().any(|namespace| namespace.dispatcher.open_calls() > 0)
-            {
-                sleep(Duration::from_millis(5)).await;
-            }
+        let running = || {
+            namespaces
+                .values()
+                .any(|namespace| namespace.running.count() + namespace.dispatcher.open_calls() > 0)
         };
         phase.leaving.cancel();
         let drained = async {
@@ -98,19 +96,26 @@ impl Server {
             phase.draining.cancel();
             tracing::info!(turns = quota.turns.used(), "draining");
             tell_peers().await;
-            let _ = timeout(settings.drain_timeout, idle()).await;
+            let _ = timeout(settings.drain_timeout, wait_while(running)).await;
         };
         tokio::select! {
             () = drained => {}
             () = hurry => phase.draining.cancel(),
         }
         namespaces.values().for_each(|namespace| namespace.running.stop_all());
-        let _ = timeout(CLOSING_WAIT, idle()).await;
+        // A turn keeps its permit until its caller has read the result.
+        let _ = timeout(CLOSING_WAIT, wait_while(|| running() || quota.turns.used() > 0)).await;
         phase.closing.cancel();
         let _ = timeout(CLOSING_WAIT, &mut self.grpc).await;
         self.grpc.abort();
         tell_peers().await;
         self.background.shutdown().await;
+    }
+}
+
+async fn wait_while(condition: impl Fn() -> bool) {
+    while condition() {
+        sleep(Duration::from_millis(5)).await;
     }
 }
 

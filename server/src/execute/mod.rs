@@ -89,6 +89,9 @@ pub struct Run {
 impl Run {
     pub fn new(arrival: Arrival, options: Option<TurnOptions>) -> Result<Box<Self>, Refusal> {
         let Arrival { scope, permit, trace, rpc_deadline } = arrival;
+        if scope.service.phase.draining.is_cancelled() {
+            return Err(Refusal::ShuttingDown);
+        }
         let started = Instant::now();
         let options = Options::read(
             options.unwrap_or_default(),

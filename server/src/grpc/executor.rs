@@ -10,6 +10,7 @@ use toolfan_proto::executor_service_server::ExecutorService;
 use toolfan_proto::{cancel_turn_request::Turn as Named, turn_feed::Part, *};
 
 use super::{guard::Admitted, multiplex, status};
+use crate::admission::Permit;
 use crate::execute::{Arrival, Dispatch, Run, Signal, Watcher, event_queue};
 use crate::patterns::ToolPatterns;
 use crate::refusal::Refusal;
@@ -18,6 +19,9 @@ use crate::{telemetry::Trace, turn::Stop};
 
 /// Proxies reset a stream that has been quiet for long.
 pub const HEARTBEAT: Duration = Duration::from_secs(20);
+
+/// A smaller one is handed to the connection at once.
+const LARGE_REPLY: usize = 64 << 10;
 
 type Events = BoxStream<'static, Result<TurnEvent, Status>>;
 
@@ -29,7 +33,7 @@ impl Executor {
     }
 
     /// One turn's events, up to its result or refusal.
-    fn events(&self, queue: mpsc::Receiver<Dispatch>) -> Response<Events> {
+    fn events(&self, queue: mpsc::Receiver<Dispatch>, permit: Arc<Permit>) -> Response<Events> {
         let next = |state: Option<(mpsc::Receiver<Dispatch>, Arc<Service>)>| async {
             let (mut queue, service) = state?;
             let event = match tokio::time::timeout(HEARTBEAT, queue.recv()).await {
@@ -45,7 +49,10 @@ impl Executor {
             let goes_on = !matches!(event, Some(turn_event::Event::Result(_)));
             Some((Ok(TurnEvent { event }), goes_on.then_some((queue, service))))
         };
-        Response::new(stream::unfold(Some((queue, self.0.clone())), next).boxed())
+        let mut response =
+            Response::new(stream::unfold(Some((queue, self.0.clone())), next).boxed());
+        response.extensions_mut().insert(permit);
+        response
     }
 }
 
@@ -81,6 +88,7 @@ impl ExecutorService for Executor {
         request: Request<TurnRequest>,
     ) -> Result<Response<TurnResult>, Status> {
         let (arrival, TurnRequest { turn, options }) = arrive(request);
+        let permit = arrival.permit.clone();
         let mut run = Run::new(arrival, options).map_err(|refusal| self.refuse(refusal))?;
         run.accept(turn).await.map_err(|refusal| self.refuse(refusal))?;
         let result = match run.is_keyed() {
@@ -89,20 +97,27 @@ impl ExecutorService for Executor {
                 .map_err(|_| Status::internal("the turn failed"))?,
             false => run.finish().await,
         };
-        Ok(Response::new(result))
+        let size = result.messages_json.len();
+        let mut response = Response::new(result);
+        if size > LARGE_REPLY {
+            permit.charge(size);
+            response.extensions_mut().insert(permit);
+        }
+        Ok(response)
     }
 
     type StreamTurnStream = Events;
 
     async fn stream_turn(&self, request: Request<TurnRequest>) -> Result<Response<Events>, Status> {
         let (arrival, TurnRequest { turn, options }) = arrive(request);
+        let permit = arrival.permit.clone();
         let mut run = Run::new(arrival, options).map_err(|refusal| self.refuse(refusal))?;
         let (queue, events) = event_queue();
         run.watch(Watcher { queue, tag: 0, live: true });
         run.accept(turn).await.map_err(|refusal| self.refuse(refusal))?;
         // In its own task, so that deadlines pass even while the caller does not read.
         tokio::spawn(run.finish_watched());
-        Ok(self.events(events))
+        Ok(self.events(events, permit))
     }
 
     type FeedTurnStream = Events;
@@ -112,9 +127,10 @@ impl ExecutorService for Executor {
         request: Request<Streaming<TurnFeed>>,
     ) -> Result<Response<Events>, Status> {
         let (arrival, feed) = arrive(request);
+        let permit = arrival.permit.clone();
         let (queue, events) = event_queue();
         tokio::spawn(run_feed(arrival, feed, Watcher { queue, tag: 0, live: true }));
-        Ok(self.events(events))
+        Ok(self.events(events, permit))
     }
 
     type MultiplexTurnsStream = multiplex::Responses;

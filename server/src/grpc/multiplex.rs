@@ -82,11 +82,8 @@ impl Reader {
                 }
                 for turn in request.turns {
                     let id = turn.id;
-                    let started = if revoked || service.phase.draining.is_cancelled() {
-                        Err(Refusal::ShuttingDown)
-                    } else {
-                        self.start(turn)
-                    };
+                    let started =
+                        if revoked { Err(Refusal::ShuttingDown) } else { self.start(turn) };
                     if let Err(refusal) = started {
                         let _ = self.notes.send(Note::Refused(id, refusal)).await;
                     }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tonic::{Code, body::Body};
 
 use super::method::{self, Kind, METHODS};
-use crate::{service::Service, telemetry::Trace};
+use crate::{admission::Permit, service::Service, telemetry::Trace};
 
 pub struct Timers {
     service: Arc<Service>,
@@ -66,9 +66,10 @@ where
             code: Code::Cancelled,
         };
         let observed = self.inner.call(request).map(|response| {
-            let response = response?;
+            let mut response = response?;
+            let _permit = response.extensions_mut().remove();
             rpc.note(response.headers());
-            Ok(response.map(|body| Observed { body, rpc }))
+            Ok(response.map(|body| Observed { body, unsent: Bytes::new(), rpc, _permit }))
         });
         observed.boxed()
     }
@@ -101,9 +102,15 @@ impl Drop for Rpc {
     }
 }
 
+/// h2 buffers a piece of any size at once, so only small pieces show that a caller is not reading.
+const PIECE: usize = 256 << 10;
+
 pub struct Observed {
     body: Body,
+    unsent: Bytes,
     rpc: Rpc,
+    /// A result counts against the server's limits until it has left.
+    _permit: Option<Arc<Permit>>,
 }
 
 impl http_body::Body for Observed {
@@ -114,15 +121,24 @@ impl http_body::Body for Observed {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, tonic::Status>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        if let Some(trailers) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.trailers_ref())
-        {
-            self.rpc.note(trailers);
+        if self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.body).poll_frame(context))
+                .map(|frame| frame.map(Frame::into_data))
+            {
+                Some(Ok(Ok(data))) => self.unsent = data,
+                Some(Ok(Err(frame))) => {
+                    frame.trailers_ref().into_iter().for_each(|trailers| self.rpc.note(trailers));
+                    return Poll::Ready(Some(Ok(frame)));
+                }
+                Some(Err(status)) => return Poll::Ready(Some(Err(status))),
+                None => return Poll::Ready(None),
+            }
         }
-        Poll::Ready(frame)
+        let length = self.unsent.len().min(PIECE);
+        Poll::Ready(Some(Ok(Frame::data(self.unsent.split_to(length)))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.unsent.is_empty() && self.body.is_end_stream()
     }
 }

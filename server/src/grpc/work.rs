@@ -50,7 +50,8 @@ pub struct InProcess(pub Arc<Scope>);
 impl toolfan_client::Transport for InProcess {
     async fn open(&self, frames: BoxStream<'static, WorkerFrame>) -> Result<Frames, Status> {
         if self.0.service.phase.draining.is_cancelled() {
-            return Err(super::status::status(crate::refusal::Refusal::ShuttingDown));
+            // There is no other server for this worker to go to.
+return std::future::pending().await;
         }
         Ok(serve(Pass::internal(self.0.clone()), None, frames.map(Ok)))
     }
