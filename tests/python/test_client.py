@@ -8,6 +8,7 @@ import anthropic
 import pytest
 
 import toolfan
+from support.anthropic_rules import check_request
 from support.mock_anthropic import message, result_text, stream_events, tool_use
 from support.process import PATIENCE
 from support.relay import Relay
@@ -169,7 +170,7 @@ def test_a_feed_starts_reads_early_and_passes_every_event_on(fan, worker, model)
     model.model = stream_slowly
     claude = anthropic.Anthropic(base_url=model.url, api_key="mock")
     with claude.messages.stream(**REQUEST) as stream:
-        feed = fan.feed(stream, timeout_by_tool={"hold": 0.5})
+        feed = fan.feed(stream, timeout_by_tool={"hold": 1.5})
         kinds = {event.type for event in feed}
     assert [result.outcome for result in feed.result().results] == ["timed_out", "succeeded"]
     assert (started_early, saved_early, worker.saved) == ([True], [], ["y" * 40])
@@ -186,6 +187,25 @@ def test_a_feed_whose_model_fails_skips_every_call(fan, worker, model):
         list(feed)
     assert [result.outcome for result in feed.result().results] == ["skipped", "skipped"]
     assert worker.saved == []
+
+
+def test_a_feed_that_ended_early_answers_calls_that_were_written_later(fan, worker):
+    turn = message(tool_use("hold", "a"), tool_use("echo", "b", text=""), tool_use("save", "c"))
+    reports = []
+
+    def cancel_half_way():
+        for event in stream_events(turn):
+            if event["type"] == "content_block_start" and event["index"] == 2:
+                while not reports:
+                    yield {"type": "ping"}
+                assert worker.holding.wait(PATIENCE)
+                assert fan.cancel(reports[0].turn_id)
+                assert worker.stopped.wait(PATIENCE)
+            yield event
+
+    answer = fan.feed(cancel_half_way(), on_event=reports.append).result()
+    assert [(r.tool_use_id, r.is_error) for r in answer.results] == [(id, True) for id in "abc"]
+    check_request({"messages": [*REQUEST["messages"], turn, *answer.messages]})
 
 
 def test_a_forgotten_feed_does_not_hold_up_closing(worker):
@@ -215,6 +235,12 @@ def test_a_broken_feed_answers_calls_that_were_written_later(server):
         with pytest.raises(toolfan.ConnectionLost) as raised:
             asyncio.run(feed())
     assert [block["tool_use_id"] for block in raised.value.messages[0]["content"]] == ["a", "b"]
+
+
+def test_a_feed_that_is_refused_while_it_writes_says_why(fan):
+    for _ in range(20):
+        with pytest.raises(toolfan.Refused, match="second message"):
+            fan.feed([next(stream_events(message()))] * 200).result()
 
 
 def test_a_feed_takes_no_approval_hook_that_it_would_not_ask(fan):

@@ -42,7 +42,7 @@ def test_a_stuck_sync_read_frees_its_slot_and_is_told():
 
     worker.read(lambda: "free", name="quick")
     with toolfan.local(worker) as fan:
-        [late] = fan.execute(message(tool_use("stuck")), call_timeout=0.3).results
+        [late] = fan.execute(message(tool_use("stuck")), call_timeout=1.5).results
         assert late.outcome == "timed_out"
         assert told.wait(PATIENCE)
         assert fan.execute(message(tool_use("quick")), timeout=PATIENCE).results[0].text == "free"
@@ -138,7 +138,7 @@ async def test_an_async_write_can_wait_for_its_cancellation(worker):
         undone.set()
 
     async with toolfan.local(worker) as fan:
-        await fan.execute(message(tool_use("reserve")), timeout=0.3)
+        await fan.execute(message(tool_use("reserve")), timeout=1.5)
         await asyncio.wait_for(undone.wait(), PATIENCE)
 
 

@@ -19,8 +19,9 @@ _CHANNEL_OPTIONS = [
     # Otherwise a new channel reuses the open connection, which may lead to a draining server.
     ("grpc.use_local_subchannel_pool", 1),
     # A turn may be silent for minutes, and only pings tell that from a dead connection.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
@@ -89,7 +90,9 @@ class Endpoint:
         stat = os.stat(self._token_file)
         version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
         if version != self._token_version:
-            self._metadata = _bearer(Path(self._token_file).read_text().strip().partition("\n")[0])
+            lines = map(str.strip, Path(self._token_file).read_text("utf-8-sig").splitlines())
+            tokens = (line for line in lines if line and not line.startswith("#"))
+            self._metadata = _bearer(next(tokens, ""))
             self._token_version = version
 
 

@@ -59,3 +59,7 @@ def from_rpc(error: grpc.aio.AioRpcError, *, shared: bool = False) -> ToolfanErr
     refused = "toolfan-refused" in (error.trailing_metadata() or ())
     kind = Refused if refused or (code in _REFUSALS and not shared) else ToolfanError
     return kind(code, error.details() or "the request failed")
+
+
+def ended_early() -> ToolfanError:
+    return ToolfanError("UNAVAILABLE", "the server ended the stream")

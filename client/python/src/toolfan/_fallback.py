@@ -4,14 +4,17 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ._content import to_content
 from ._json import provider_json
 from ._turn import Result
+from .v1 import turn_pb2
 
 UNKNOWN = (
     "Outcome unknown: the connection to the tool service was lost. "
     "The call may have taken effect, so check before repeating it."
 )
 NOT_SENT = "Not executed: the tool service could not be reached."
+_TOO_LATE = "Not executed: the turn had already timed out or been cancelled."
 
 
 def fallback_messages(turn: object, text: str = UNKNOWN) -> list[Any]:
@@ -49,6 +52,28 @@ def complete_reply(turn_json: str, known: Mapping[int, Result], text: str) -> li
                 reply = {"type": f"{call['type']}_output", "output": unflagged}
                 messages.append(reply | _copy(call, "call_id"))
     return messages
+
+
+def answer_late_calls(turn_json: str, result: turn_pb2.TurnResult) -> turn_pb2.TurnResult:
+    """Adds the calls that Claude wrote after its fed turn had timed out or been cancelled."""
+    answered = {call.tool_use_id for call in result.results}
+    late = [call for _, call in _calls(_items(json.loads(turn_json))) if call["id"] not in answered]
+    if not late:
+        return result
+    messages = json.loads(result.messages_json)
+    for block in complete_reply(json.dumps(late), {}, _TOO_LATE)[0]["content"]:
+        _join(messages, "content", block)
+    result.messages_json = json.dumps(messages)
+    for call in late:
+        result.results.add(
+            position=turn_pb2.Position(call=len(result.results)),
+            tool_use_id=call["id"],
+            tool_name=call["name"],
+            content=to_content(_TOO_LATE),
+            is_error=True,
+            outcome=turn_pb2.OUTCOME_SKIPPED,
+        )
+    return result
 
 
 def _items(turn: Any) -> list[Any]:

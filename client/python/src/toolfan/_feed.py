@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from . import _background
 from ._caller import Caller
 from ._endpoint import reject_unknown
-from ._fallback import complete_reply
+from ._fallback import answer_late_calls, complete_reply
 from ._hooks import Ferry, Watcher
 from ._json import provider_json
 from ._options import TurnOptions, write_options
@@ -72,16 +72,14 @@ class _Tape:
         watcher = Watcher(self._options, ferry)
 
         async def fallback(text: str) -> list[Any]:
-            # The model may go on to make more calls, and the reply must answer those too.
-            while not self._ended:
-                await self._wait()
-            return complete_reply(self._turn_json(), watcher.seen, text)
+            return complete_reply(await self._whole_turn(), watcher.seen, text)
 
         self._caller.open_feeds.add(self.end)
         try:
-            return await self._caller.send_turn(
+            turn = await self._caller.send_turn(
                 self._wire, lambda link: link.feed(self._play(), watcher), fallback
             )
+            return Turn(answer_late_calls(await self._whole_turn(), turn.proto))
         finally:
             self._caller.open_feeds.discard(self.end)
 
@@ -99,7 +97,10 @@ class _Tape:
         self._grown.clear()
         await self._grown.wait()
 
-    def _turn_json(self) -> str:
+    async def _whole_turn(self) -> str:
+        """The model may write more calls after the turn has ended, and those need answers too."""
+        while not self._ended:
+            await self._wait()
         blocks: dict[int, object] = {}
         incomplete = None
         for event in map(json.loads, self._events):

@@ -8,8 +8,9 @@ import grpc
 
 from . import _tracing
 from ._endpoint import Endpoint, Metadata
-from ._errors import Refused, ToolfanError, from_rpc
+from ._errors import Refused, ToolfanError, ended_early, from_rpc
 from ._multiplex import Multiplexer
+from ._outbox import send_all
 from .v1 import executor_pb2 as pb
 from .v1.turn_pb2 import TurnEvent, TurnRequest, TurnResult
 
@@ -78,7 +79,7 @@ class Link:
     async def _close(self) -> None:
         self._describing.cancel()
         if self._multiplexer:
-            self._multiplexer.close()
+            await self._multiplexer.close()
         await self._channel.close()
 
     async def close(self) -> None:
@@ -113,8 +114,12 @@ class Link:
         return _follow(stream(request, metadata=self._metadata()), watch)
 
     async def feed(self, parts: AsyncIterable[pb.TurnFeed], watch: Watch) -> TurnResult:
-        rpc = self._open("FeedTurn", pb.TurnFeed, TurnEvent)
-        return await _follow(rpc(parts, metadata=self._metadata()), watch)
+        rpc = self._open("FeedTurn", pb.TurnFeed, TurnEvent)(metadata=self._metadata())
+        sending = self.loop.create_task(send_all(rpc, parts))
+        try:
+            return await _follow(rpc, watch)
+        finally:
+            sending.cancel()
 
     async def _execute_unary(self, request: TurnRequest) -> TurnResult:
         try:
@@ -133,24 +138,19 @@ class Link:
 
 
 async def _follow(rpc: Any, watch: Watch) -> TurnResult:
-    result = None
+    result: TurnResult | None = None
     try:
-        while True:
-            try:
-                event = await rpc.read()
-            except grpc.aio.AioRpcError as error:
-                if result is None:
-                    raise from_rpc(error) from None
-                break
-            if not isinstance(event, TurnEvent):
-                break
-            # Reading on to the end spares the server a reset, of which it allows only so many.
+        # Reading on to the end spares the server a reset, of which it allows only so many.
+        async for event in rpc:
             if event.HasField("result"):
                 result = event.result
             else:
                 await watch(event)
+    except grpc.aio.AioRpcError as error:
+        if result is None:
+            raise from_rpc(error) from None
     finally:
         rpc.cancel()
     if result is None:
-        raise ToolfanError("UNAVAILABLE", "the stream ended without a result")
+        raise ended_early()
     return result

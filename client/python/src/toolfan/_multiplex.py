@@ -6,14 +6,15 @@ from collections.abc import Awaitable, Callable
 import grpc
 
 from . import _tracing
-from ._errors import Refused, ToolfanError, from_rpc
-from ._outbox import Outbox
+from ._errors import Refused, ToolfanError, ended_early, from_rpc
+from ._outbox import Outbox, send_all
 from .v1.executor_pb2 import MultiplexRequest, MultiplexResponse
 from .v1.turn_pb2 import TurnEvent, TurnRequest, TurnResult
 
 _FRAME_BYTES = 256 << 10
 # Past this many unread events a turn's progress is dropped. Its calls bound the other kinds.
 _MAX_UNREAD = 256
+_CLOSE_SECONDS = 1.0
 _CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
 _Delivery = TurnEvent | ToolfanError
@@ -34,7 +35,7 @@ class Multiplexer:
         self._ended = False
         self._turns: dict[int, asyncio.Future[_Delivery] | asyncio.Queue[_Delivery]] = {}
         self._outbox = Outbox(MultiplexRequest, _FRAME_BYTES)
-        self._sending = self._loop.create_task(self._outbox.send_to(rpc))
+        self._sending = self._loop.create_task(send_all(rpc, self._outbox))
         self._receiving = self._loop.create_task(self._receive())
 
     async def execute(
@@ -66,15 +67,18 @@ class Multiplexer:
             raise delivery
         return delivery.result
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        """Lets the last cancels through first."""
+        self._outbox.finish()
+        await asyncio.wait([self._receiving], timeout=_CLOSE_SECONDS)
         self._sending.cancel()
         self._receiving.cancel()
         self._rpc.cancel()
 
     async def _receive(self) -> None:
-        failure = ToolfanError("UNAVAILABLE", "the stream ended without a result")
+        failure = ended_early()
         try:
-            while isinstance(frame := await self._rpc.read(), MultiplexResponse):
+            async for frame in self._rpc:
                 for item in frame.events:
                     if item.HasField("refusal"):
                         code = _CODE_NAMES.get(item.refusal.code, "UNKNOWN")

@@ -8,7 +8,7 @@ from ._content import to_content
 from ._endpoint import Endpoint
 from ._errors import ToolfanError, from_rpc
 from ._json import clean
-from ._outbox import Outbox
+from ._outbox import Outbox, send_all
 from ._runner import Job, Runner
 from ._turn import seconds
 from .v1.worker_pb2 import CallResult, Hello, Progress, ServerFrame, WorkerFrame
@@ -43,12 +43,12 @@ class WorkerStream:
         rpc = channel.stream_stream(
             "/toolfan.v1.WorkerService/Work", WorkerFrame.SerializeToString, ServerFrame.FromString
         )(metadata=self._endpoint.metadata())
-        sending = asyncio.create_task(self._outbox.send_to(rpc))
+        sending = asyncio.create_task(send_all(rpc, self._outbox))
         try:
             async with asyncio.timeout(None) as silence:
                 beating = asyncio.create_task(self._beat(silence))
                 try:
-                    while isinstance(frame := await rpc.read(), ServerFrame):
+                    async for frame in rpc:
                         self._receive(frame)
                 finally:
                     beating.cancel()
