@@ -1,0 +1,30 @@
+//! What a caller, a worker and an operator may rely on, tested on the running binary.
+
+mod access;
+mod batches;
+mod catalog;
+#[cfg(feature = "tools")]
+mod cluster;
+mod collector;
+mod config;
+mod deadlines;
+mod feed;
+#[cfg(feature = "tools")]
+mod grpcurl;
+mod inputs;
+mod keys;
+mod limits;
+mod multiplex;
+#[cfg(feature = "tools")]
+mod nats;
+mod order;
+mod results;
+mod sdk_caller;
+mod sdk_worker;
+mod shutdown;
+mod stateful;
+mod tls;
+mod traces;
+mod transport;
+mod turns;
+mod workers;

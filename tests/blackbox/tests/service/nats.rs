@@ -1,0 +1,121 @@
+//! Reaching NATS, and doing without it.
+
+use tonic::Code;
+use toolfan_blackbox::*;
+use toolfan_client::Worker;
+
+use crate::cluster::cluster;
+
+async fn assert_connected(service: &Service) {
+    let _worker = service.worker([echo(write("save"))]).await;
+    assert_eq!(
+        service.caller().await.execute(turn(["save"]).key("k")).await.outcomes(),
+        [Succeeded]
+    );
+}
+
+/// A replica with this setup says why it cannot join, whether or not it keeps trying.
+async fn assert_kept_out(setup: Setup, nats: &Nats, reason: &str) {
+    let process = setup.clone().flags(&format!("--nats {}", nats.url())).spawn();
+    until(async || process.log().to_lowercase().contains(reason)).await;
+    assert!(!process.log().contains("SECRET"));
+}
+
+#[tokio::test]
+async fn during_an_outage_a_replica_serves_what_it_can_alone() {
+    let mut service = cluster("").await;
+    let near = Worker::new("near").tools([echo(read("look")), echo(write("save"))]);
+    let _near = near.start(service.front.server()).await.unwrap();
+    let mut far = service.raw_worker([write("far")]).await;
+    let caller = service.caller().await;
+    let recorded = caller.execute(turn(["save"]).key("before")).await;
+    let crossing = caller.stream(turn(["far"])).await;
+    far.call().await;
+
+    service.nats.as_mut().unwrap().kill().await;
+    let keyed = caller.refusal(turn(["save"]).key("during")).await;
+    assert_refused(&keyed, Code::Unavailable, "record");
+    for request in [turn(["look", "save"]), turn(["look", "look"]).key("reads")] {
+        assert_eq!(caller.execute(request).await.outcomes(), [Succeeded; 2]);
+    }
+    assert_eq!(service.front.admin_status("/readyz").await, 200);
+    assert!(crossing.result().await.results[0].may_have_taken_effect);
+
+    service.nats.as_mut().unwrap().restart().await;
+    until(async || caller.try_execute(turn(["save"]).key("during")).await.is_ok()).await;
+    assert_eq!(caller.execute(turn(["save"]).key("before")).await.turn_id, recorded.turn_id);
+    let (again, _) = tokio::join!(caller.execute(turn(["far"])), far.serve("reached"));
+    assert_eq!(again.texts(), ["reached"]);
+}
+
+#[tokio::test]
+async fn a_write_that_cannot_be_claimed_does_not_start_and_the_turn_ends_on_time() {
+    let mut service = cluster("").await;
+    let mut near = RawWorker::join(&service.front.server(), hello([read("probe"), write("save")]))
+        .await
+        .unwrap();
+    let caller = service.caller().await;
+    let running = caller.stream(turn(["save", "save"]).key("k").turn_timeout(4 * BRIEF)).await;
+    let first = near.call().await;
+    service.nats.as_mut().unwrap().kill().await;
+    near.reply(&first, "saved").await;
+    let result = running.result().await;
+    assert_eq!(result.outcomes(), [Succeeded, TimedOut]);
+    assert_eq!(result.results[1].attempts, 0);
+    near.assert_idle(&caller).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_during_an_outage_joins_when_it_ends() {
+    let mut nats = Nats::start(&[]).await;
+    nats.kill().await;
+    let replica = setup("").replica_on(&nats).await;
+    let _worker =
+        Worker::new("near").tool(echo(write("save"))).start(replica.server()).await.unwrap();
+    let caller = replica.caller().await;
+    assert_eq!(caller.execute(turn(["save"])).await.outcomes(), [Succeeded]);
+    nats.restart().await;
+    let peer = setup("").replica_on(&nats).await;
+    until(async || peer.caller().await.tool_names().await == ["save"]).await;
+    until(async || caller.try_execute(turn(["save"]).key("k")).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_token_or_a_password_lets_replicas_in() {
+    for (nats_flags, flags) in [
+        (&["--auth", "SECRET-right"][..], ""),
+        (&["--user", "toolfan", "--pass", "SECRET-right"], "--nats-user toolfan"),
+    ] {
+        let nats = Nats::start(nats_flags).await;
+        let with_secret = |secret| {
+            let setup = setup(flags).flags("--nats-token-file secret");
+            setup.write("secret", secret);
+            setup
+        };
+        assert_kept_out(with_secret("SECRET-wrong\n"), &nats, "authorization").await;
+        assert_connected(&with_secret("SECRET-right\n").cluster(nats).await).await;
+    }
+}
+
+#[tokio::test]
+async fn replicas_and_nats_check_each_others_certificates() {
+    let files = setup("--nats-cert-file replica.pem --nats-key-file replica.key");
+    let authority = Authority::create(&files, "ca");
+    authority.issue(&files, "nats");
+    authority.issue(&files, "replica");
+    Authority::create(&files, "other");
+    let [certificate, key, ca] =
+        ["nats.pem", "nats.key", "ca.pem"].map(|name| files.path(name).display().to_string());
+    let nats = Nats::start(&[
+        "--tlsverify",
+        "--tlscert",
+        &certificate,
+        "--tlskey",
+        &key,
+        "--tlscacert",
+        &ca,
+    ])
+    .await;
+    assert_kept_out(files.clone().flags("--nats-ca-file other.pem"), &nats, "certificate").await;
+    assert_connected(&files.flags("--nats-ca-file ca.pem").cluster(nats).await).await;
+}
