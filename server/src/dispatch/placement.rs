@@ -1,9 +1,8 @@
 //! Chooses the worker for a call, and the call for a free slot.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::{sync::Arc, time::Duration};
 
-use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
 use super::state::{SessionKey, State};
@@ -114,7 +113,7 @@ impl State {
         let chosen =
             sessions().filter(|session| session.can_run(ticket)).min_by_key(
                 |session| match affinity.seed {
-                    Some(seed) => FxBuildHasher.hash_one((seed, &session.worker.instance, seed)),
+                    Some(seed) => BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, &session.worker.instance)),
                     None => ((session.attempts.len() << 16) / session.worker.slots) as u64,
                 },
             );
