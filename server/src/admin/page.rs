@@ -177,11 +177,7 @@ fn tool_table(tools: &[ToolRow]) -> Markup {
 fn tool_row(ToolRow { listing, load, workers, sums }: &ToolRow, longest: f64) -> Markup {
     let calls = sums.calls().max(1.0);
     let waits = CAUSES.map(|(cause, _)| (cause, *sums.waited.get(cause).unwrap_or(&0.0)));
-    let stretches = waits.into_iter().chain([("running", sums.ran)]).scan(0.0, |end, part| {
-        let (start, length) = (*end, part.1 / calls);
-        *end += length;
-        Some((part.0, start, length))
-    });
+    let stretches = waits.into_iter().chain([("running", sums.ran)]);
     let errors = sums.outcomes.iter().filter(|(name, sum)| *name != "succeeded" && **sum > 0.0);
     let commonest = errors.max_by_key(|(name, sum)| (**sum as u64, *name));
     html! {
@@ -210,7 +206,7 @@ fn tool_row(ToolRow { listing, load, workers, sums }: &ToolRow, longest: f64) ->
                     }
                 }
             }
-            td.wide { (bar(longest, stretches)) }
+            td.wide { (bar(longest * calls, 0.0, stretches)) }
             td.n { @if sums.calls() > 0.0 { (time(sums.time() / calls)) } @else { "–" } }
             td.n { (load.running) }
             td.n.bad[load.queued > 0] { (load.queued) }
@@ -235,7 +231,7 @@ fn worker_table(workers: &[WorkerView]) -> Markup {
                             @if worker.remote { span.tag { "other replica" } }
                             span.n { (taken) " / " (count(worker.slots, "slot")) }
                         }
-                        (bar(worker.slots as f64, [(class, 0.0, *taken as f64)]))
+                        (bar(worker.slots as f64, 0.0, [(class, *taken as f64)]))
                         small { (count(tools.len(), "tool")) ": " (names.join(", ")) }
                     }
                 }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, time::Duration};
 use maud::{Markup, html};
 use toolfan_proto::{Outcome, Policy};
 
-use super::widgets::{CAUSES, Stretch, bar, count, number, time};
+use super::widgets::{CAUSES, bar, count, number, time};
 use crate::execute::hex;
 use crate::telemetry::history::{PastCall, PastTurn};
 use crate::telemetry::outcome_name;
@@ -40,7 +40,7 @@ pub fn render(turn: &PastTurn, open: bool, trace_url: Option<&str>) -> Markup {
                             @if call.write && call.tool.is_some() { " " span.tag { "write" } }
                             small { (place(call)) " " (call.id) }
                         }
-                        div { (bar(elapsed, stretches(call))) small.story { (story(turn, call)) } }
+                        div { (call_bar(elapsed, call)) small.story { (story(turn, call)) } }
                         div.n {
                             span.tag.(if call.outcome == Outcome::Succeeded { "good" } else { "bad" }) {
                                 (outcome_name(call.outcome).replace('_', " "))
@@ -92,18 +92,12 @@ fn shape(turn: &PastTurn) -> String {
     }
 }
 
-/// Waits for a worker and a slot end when the call starts. Any gap before them is the model still
-/// writing, or the record being written.
-fn stretches(call: &PastCall) -> [Stretch<'static>; 4] {
-    let [earlier_call, slot, worker] = call.waits.by_cause().map(|(_, wait)| wait.as_secs_f64());
-    let start = call.waited.as_secs_f64();
+/// A gap before the waits is the model still writing the turn, or the server still starting.
+fn call_bar(elapsed: f64, call: &PastCall) -> Markup {
+    let waits = call.waits.by_cause().map(|(cause, wait)| (cause, wait.as_secs_f64()));
+    let gap = call.waited.as_secs_f64() - waits.iter().map(|(_, wait)| wait).sum::<f64>();
     let class = if call.outcome == Outcome::Succeeded { "running" } else { "failing" };
-    [
-        ("earlier_call", 0.0, earlier_call),
-        ("worker", start - slot - worker, worker),
-        ("slot", start - slot, slot),
-        (class, start, call.ran.as_secs_f64()),
-    ]
+    bar(elapsed, gap, waits.into_iter().chain([(class, call.ran.as_secs_f64())]))
 }
 
 fn story(turn: &PastTurn, call: &PastCall) -> String {

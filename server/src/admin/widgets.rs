@@ -2,21 +2,29 @@
 
 use maud::{Markup, html};
 
-/// A stretch of a bar: its class, start and length.
-pub type Stretch<'a> = (&'a str, f64, f64);
+/// The causes of waits, in the order of `Waits::by_cause`. Each is also a class.
+pub const CAUSES: [(&str, &str); 4] = [
+    ("earlier_call", "an earlier call"),
+    ("record", "the record"),
+    ("worker", "a worker"),
+    ("slot", "a slot"),
+];
 
-/// The classes of waits are the names of their causes.
-pub const CAUSES: [(&str, &str); 3] =
-    [("earlier_call", "an earlier call"), ("slot", "a slot"), ("worker", "a worker")];
-
-pub fn bar<'a>(whole: f64, stretches: impl IntoIterator<Item = Stretch<'a>>) -> Markup {
+/// Draws stretches, each a class and a length, one after the other from `start`.
+pub fn bar<'a>(
+    whole: f64,
+    start: f64,
+    stretches: impl IntoIterator<Item = (&'a str, f64)>,
+) -> Markup {
     let percent = |part: f64| format!("{:.2}%", (100.0 * part / whole).clamp(0.0, 100.0));
+    let drawn = stretches.into_iter().filter(|(_, length)| *length > 0.0 && whole > 0.0);
+    let placed = drawn.scan(start, |end, (class, length)| {
+        Some((class, std::mem::replace(end, *end + length), length))
+    });
     html! {
         svg.bar aria-hidden="true" {
-            @for (class, start, length) in stretches {
-                @if length > 0.0 && whole > 0.0 {
-                    rect class=(class) x=(percent(start)) width=(percent(length)) height="100%" {}
-                }
+            @for (class, start, length) in placed {
+                rect class=(class) x=(percent(start)) width=(percent(length)) height="100%" {}
             }
         }
     }

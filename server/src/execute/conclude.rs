@@ -224,6 +224,8 @@ impl Run {
             ending: &part.ending,
             ready: step.ready.map(|(at, _)| at - self.started),
             after: step.ready.and_then(|(_, after)| after),
+            key_wait: step.key_wait,
+            submitted: step.submitted.map(|at| at - self.started),
             trail: &step.trail,
         }
     }

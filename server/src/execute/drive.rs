@@ -191,6 +191,7 @@ impl Run {
             let Some(((mut call, verdicts), tool)) = step.work.take().zip(step.tool.clone()) else {
                 continue;
             };
+            step.submitted = Some(now);
             call.idempotency_key = call_key(&prefix, self.parts[index].position);
             (call.traceparent, call.tracestate) = self.trace.headers_for(&step.span);
             jobs.push((

@@ -44,6 +44,17 @@ pub struct Log {
 impl Run {
     /// Decides whether the turn is new or a repeat.
     pub(super) async fn claim_key(&mut self) -> Result<(), Refusal> {
+        if self.key.is_some() {
+            let began = Instant::now();
+            self.consult_record().await?;
+            let wait = began.elapsed();
+            let waiting = self.steps.iter_mut().filter(|step| step.ready.is_none());
+            waiting.for_each(|step| step.key_wait = wait);
+        }
+        Ok(())
+    }
+
+    async fn consult_record(&mut self) -> Result<(), Refusal> {
         let (Some(key), Some(hasher)) = (self.key, &self.fingerprint) else { return Ok(()) };
         // A credential that allows other tools must not get this turn's results.
         let mut hasher = hasher.clone();

@@ -36,6 +36,10 @@ pub struct Step {
     pub preparing: bool,
     /// When its order let it start, and the step that it last waited for.
     pub ready: Option<(Instant, Option<usize>)>,
+    /// How long the turn's key took to look up or claim, if the step was waiting then.
+    pub key_wait: std::time::Duration,
+    /// When it went to the dispatcher, which is after `ready` if the record held it.
+    pub submitted: Option<Instant>,
     pub trail: Trail,
     pub span: tracing::Span,
 }
@@ -218,6 +222,8 @@ impl Planner<'_> {
             ended: false,
             preparing: false,
             ready: None,
+            key_wait: std::time::Duration::ZERO,
+            submitted: None,
             trail: Trail::default(),
             span: tracing::Span::none(),
         };

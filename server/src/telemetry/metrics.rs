@@ -62,8 +62,8 @@ pub struct ToolInstruments {
     labels: [KeyValue; 2],
     by_outcome: [OnceLock<(BoundCounter<u64>, BoundHistogram<f64>)>; 10],
     run_time: BoundHistogram<f64>,
-    /// For an earlier call, a slot and a worker.
-    waits: [OnceLock<BoundHistogram<f64>>; 3],
+    /// By cause.
+    waits: [OnceLock<BoundHistogram<f64>>; 4],
 }
 
 pub struct TurnInstruments {

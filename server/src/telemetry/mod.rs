@@ -50,6 +50,9 @@ pub struct CallReport<'a> {
     pub ready: Option<Duration>,
     /// The index of the call that it last waited for.
     pub after: Option<usize>,
+    pub key_wait: Duration,
+    /// From the start of the turn until it went to the dispatcher, if it ever did.
+    pub submitted: Option<Duration>,
     pub trail: &'a Trail,
 }
 
@@ -57,28 +60,31 @@ pub struct CallReport<'a> {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Waits {
     pub earlier_call: Duration,
-    pub slot: Duration,
+    pub record: Duration,
     pub worker: Duration,
+    pub slot: Duration,
 }
 
 impl Waits {
-    pub fn by_cause(self) -> [(&'static str, Duration); 3] {
-        [("earlier_call", self.earlier_call), ("slot", self.slot), ("worker", self.worker)]
+    pub fn by_cause(self) -> [(&'static str, Duration); 4] {
+        let Self { earlier_call, record, worker, slot } = self;
+        [("earlier_call", earlier_call), ("record", record), ("worker", worker), ("slot", slot)]
     }
 }
 
 impl CallReport<'_> {
     fn waits(&self) -> Waits {
         let waited = self.ending.waited;
-        let Some(ready) = self.ready else {
-            return Waits { earlier_call: waited, ..Waits::default() };
-        };
-        let dispatched = waited.saturating_sub(ready);
-        let worker = self.trail.without_worker.min(dispatched);
+        let [ready, submitted] =
+            [self.ready, self.submitted].map(|at| at.map_or(waited, |at| at.min(waited)));
+        let (key_wait, queued) = (self.key_wait.min(ready), waited - submitted);
+        let was_held_by_order = self.after.is_some() || self.ready.is_none();
+        let worker = self.trail.without_worker.min(queued);
         Waits {
-            earlier_call: self.after.map_or(Duration::ZERO, |_| ready),
-            slot: dispatched - worker,
+            earlier_call: if was_held_by_order { ready - key_wait } else { Duration::ZERO },
+            record: key_wait + submitted.saturating_sub(ready),
             worker,
+            slot: queued - worker,
         }
     }
 }
@@ -199,7 +205,12 @@ impl Observer {
         let (ending, waits) = (call.ending, call.waits());
         span.set_attribute("toolfan.outcome", outcome_name(ending.outcome));
         span.set_attribute("toolfan.attempts", i64::from(ending.attempts));
-        let keys = ["toolfan.wait.earlier_call", "toolfan.wait.slot", "toolfan.wait.worker"];
+        let keys = [
+            "toolfan.wait.earlier_call",
+            "toolfan.wait.record",
+            "toolfan.wait.worker",
+            "toolfan.wait.slot",
+        ];
         for (key, (_, wait)) in
             keys.into_iter().zip(waits.by_cause()).filter(|(_, (_, wait))| !wait.is_zero())
         {
