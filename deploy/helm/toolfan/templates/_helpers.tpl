@@ -1,0 +1,116 @@
+{{/* Short enough to leave room for a worker's name. */}}
+{{- define "toolfan.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-toolfan" .Release.Name) (contains "toolfan" .Release.Name) | replace "." "-" -}}
+{{- if gt (len $name) 36 }}{{ trunc 29 $name }}-{{ sha256sum $name | trunc 6 }}{{ else }}{{ $name }}{{ end -}}
+{{- end }}
+
+{{- define "toolfan.release" -}}
+app.kubernetes.io/name: toolfan
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "toolfan.labels" -}}
+{{ include "toolfan.release" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "toolfan.server" -}}
+{{ include "toolfan.release" . }}
+app.kubernetes.io/component: server
+{{- end }}
+
+{{- define "toolfan.workers" -}}
+{{ include "toolfan.release" . }}
+app.kubernetes.io/component: worker
+{{- end }}
+
+{{- define "toolfan.tokens" -}}
+{{ .Values.tokens.existingSecret | default (printf "%s-tokens" (include "toolfan.name" .)) }}
+{{- end }}
+
+{{- define "toolfan.url" -}}
+{{ if .Values.tls.secretName }}https{{ else }}http{{ end }}://{{ include "toolfan.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
+{{- end }}
+
+{{/* A Kubernetes quantity of memory, in bytes. */}}
+{{- define "toolfan.bytes" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $text := toJson . | trimAll "\"" -}}
+{{- mulf (regexFind "^[0-9.]+" $text) (get $units (regexFind "[A-Za-z]*$" $text)) | int64 -}}
+{{- end }}
+
+{{/* What the pods of the server and of workers share. Takes the root and the pod's values. */}}
+{{- define "toolfan.pod" -}}
+{{- $user := .pod.runAsUser | default 65532 | int64 -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ $user }}
+  runAsGroup: {{ $user }}
+  fsGroup: {{ $user }}
+  seccompProfile: { type: RuntimeDefault }
+{{- with .root.Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- range $field, $value := pick .pod "nodeSelector" "tolerations" "affinity" "serviceAccountName" }}
+{{- with $value }}
+{{ $field }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What their containers share. It ends inside volumeMounts. */}}
+{{- define "toolfan.container" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: { drop: [ALL] }
+{{- range $field, $value := pick . "command" "args" "envFrom" "resources" }}
+{{- with $value }}
+{{ $field }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+volumeMounts:
+  - { name: tmp, mountPath: /tmp }
+  - { name: secrets, mountPath: /run/toolfan, readOnly: true }
+  {{- range .volumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "toolfan.config" -}}
+{{- $memory := include "toolfan.bytes" .Values.resources.limits.memory | int64 -}}
+{{- if lt $memory 134217728 }}{{ fail "resources.limits.memory must be at least 128Mi" }}{{ end -}}
+{{- $settings := dict
+  "caller_token_file" "/run/toolfan/caller-tokens"
+  "worker_token_file" "/run/toolfan/worker-tokens"
+  "shutdown_delay" (printf "%ds" (int64 .Values.shutdown.delaySeconds))
+  "drain_timeout" (printf "%ds" (int64 .Values.shutdown.drainSeconds))
+  "max_held_bytes" (div $memory 4) -}}
+{{- if .Values.tls.secretName -}}
+  {{- $_ := set $settings "tls_cert_file" "/run/toolfan/tls.crt" -}}
+  {{- $_ := set $settings "tls_key_file" "/run/toolfan/tls.key" -}}
+  {{- if .Values.tls.requireClientCertificate }}{{ $_ := set $settings "tls_client_ca_file" "/run/toolfan/ca.crt" }}{{ end -}}
+{{- else if .Values.tls.requireClientCertificate -}}
+  {{- fail "tls.requireClientCertificate needs tls.secretName" -}}
+{{- end -}}
+{{- if .Values.nats.url -}}
+  {{- $own := printf "%s-%s" .Release.Namespace (include "toolfan.name" .) -}}
+  {{- $_ := set $settings "nats" .Values.nats.url -}}
+  {{- $_ := set $settings "nats_prefix" (.Values.nats.prefix | default (ternary $own (sha256sum $own | trunc 32) (le (len $own) 63))) -}}
+  {{- range $kind, $key := .Values.nats.keys -}}
+    {{- $_ := set $settings (printf "nats_%s_file" $kind) (printf "/run/toolfan/nats-%s" $kind) -}}
+  {{- end -}}
+{{- else -}}
+  {{- $_ := set $settings "max_record_bytes" (div $memory 8) -}}
+  {{- /* In an upgrade, the new pod gets its workers only once the old one's delay is over. */ -}}
+  {{- $_ := set $settings "worker_wait" (printf "%ds" (add .Values.shutdown.delaySeconds 15)) -}}
+{{- end -}}
+{{- /* JSON's scalars and lists are TOML too, and toToml would write 5000 as 5000.0. */ -}}
+{{- range $key, $value := mergeOverwrite $settings .Values.settings -}}
+{{ $key }} = {{ toJson $value }}
+{{ end }}
+{{ .Values.config }}
+{{- end }}

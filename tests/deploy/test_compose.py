@@ -1,0 +1,58 @@
+"""What can be checked of the compose file without a container engine."""
+
+import secrets
+import shutil
+
+import yaml
+
+from support.nats import Nats
+
+from .example import COMPOSE, Container, example_worker, run_example_turn
+from .kubernetes import run
+
+SERVICES = yaml.safe_load((COMPOSE / "compose.yaml").read_text())["services"]
+
+
+def mounted(service):
+    """The files of this folder that it mounts, each with its path in the container."""
+    volumes = [volume.split(":") for volume in service.get("volumes", [])]
+    return [(COMPOSE / source, path) for source, path, *_ in volumes if source.startswith(".")]
+
+
+def test_its_files_exist_and_its_ports_stay_on_loopback():
+    files = [file for service in SERVICES.values() for file, _ in mounted(service)]
+    assert len(files) == 5 and all(file.is_file() for file in files)
+    ports = [port for service in SERVICES.values() for port in service.get("ports", [])]
+    assert ports and all(port.startswith("127.0.0.1:") for port in ports)
+
+
+def test_promtool_accepts_what_prometheus_is_given(tmp_path):
+    for file, path in mounted(SERVICES["prometheus"]):
+        shutil.copy(file, tmp_path / path.removeprefix("/etc/prometheus/"))
+    assert "1 rule files" in run("promtool", "check", "config", tmp_path / "prometheus.yml").stdout
+
+
+def test_the_server_and_the_worker_run_a_traced_turn_on_its_variables(tmp_path, collector):
+    for role in ("caller", "worker"):
+        (tmp_path / f"{role}-token").write_text(secrets.token_hex())
+    moves = {
+        "/run/secrets": str(tmp_path),
+        "http://jaeger:4318": collector.http_env["OTEL_EXPORTER_OTLP_ENDPOINT"],
+    }
+
+    def variables(service):
+        text = yaml.safe_dump(SERVICES[service]["environment"])
+        for old, new in moves.items():
+            text = text.replace(old, new)
+        return yaml.safe_load(text) | {"OTEL_BSP_SCHEDULE_DELAY": "50"}
+
+    ports = {"TOOLFAN_LISTEN": "127.0.0.1:0", "TOOLFAN_ADMIN_LISTEN": "127.0.0.1:0"}
+    with Nats(tmp_path / "nats") as nats:
+        moves["nats:4222"] = nats.address
+        with Container(["serve"], variables("toolfan") | ports) as server:
+            moves["toolfan:50051"] = server.address
+            with example_worker(variables("worker")):
+                run_example_turn(server.address, token_file=tmp_path / "caller-token")
+                spans = collector.ancestry(collector.span("run read_note"))
+    services = [span.resource["service.name"] for span in spans]
+    assert services == ["example-worker", "toolfan", "toolfan"]
