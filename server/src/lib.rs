@@ -6,6 +6,7 @@
 mod access;
 mod admin;
 mod admission;
+mod bridge;
 mod catalog;
 pub mod cli;
 mod cluster;

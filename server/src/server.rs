@@ -8,6 +8,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::access::{Access, PrivateTokens};
+use crate::bridge::{Backends, Bridge, Tenure};
 use crate::grpc::{self, InProcess, Tls};
 use crate::service::{DEFAULT_NAMESPACE, Scope, Service};
 use crate::{admin, config::Config, telemetry::Observer};
@@ -19,6 +20,7 @@ pub struct Server {
     pub address: SocketAddr,
     pub admin_address: SocketAddr,
     pub service: Arc<Service>,
+    pub bridge: Bridge,
     grpc: JoinHandle<anyhow::Result<()>>,
     /// Ends when it is dropped.
     background: JoinSet<()>,
@@ -29,7 +31,8 @@ impl Server {
     pub async fn start(config: Config, observer: Observer) -> anyhow::Result<Self> {
         config.check_exposure()?;
         let service = Service::new(&config, observer)?;
-        Self::serve(Access::new(&config, &service)?, service).await
+        Self::serve(Access::new(&config, &service)?, service, &config.backends, Tenure::Service)
+            .await
     }
 
     /// A server for one command, on a free port that only these tokens open. The tools in `config`
@@ -45,10 +48,15 @@ impl Server {
         config.credentials.clear();
         let service = Service::embedded(&config, observer)?;
         let (access, tokens) = Access::private(&service);
-        Ok((Self::serve(access, service).await?, tokens))
+        Ok((Self::serve(access, service, &config.backends, Tenure::OneCommand).await?, tokens))
     }
 
-    async fn serve(access: Arc<Access>, service: Arc<Service>) -> anyhow::Result<Self> {
+    async fn serve(
+        access: Arc<Access>,
+        service: Arc<Service>,
+        backends: &Backends,
+        tenure: Tenure,
+    ) -> anyhow::Result<Self> {
         let settings = &service.settings;
         let tls = Tls::new(settings)?;
         let (listener, admin_listener) = (listen(settings.listen)?, listen(settings.admin_listen)?);
@@ -72,8 +80,11 @@ impl Server {
                 std::future::pending().await
             });
         }
+        let bridge = Bridge::start(backends, tenure, |namespace| {
+            Some(Arc::new(InProcess(Scope::new(&service, namespace, &[]))))
+        });
         let grpc = tokio::spawn(grpc::serve(service.clone(), access, tls, listener));
-        Ok(Self { address, admin_address, service, grpc, background })
+        Ok(Self { address, admin_address, service, bridge, grpc, background })
     }
 
     /// Stops admitting, lets running turns finish, and ends every stream. When `hurry` is ready,
@@ -106,7 +117,7 @@ impl Server {
         // A turn keeps its permit until its caller has read the result.
         let _ = timeout(CLOSING_WAIT, wait_while(|| running() || quota.turns.used() > 0)).await;
         phase.closing.cancel();
-        let _ = timeout(CLOSING_WAIT, &mut self.grpc).await;
+        let _ = tokio::join!(timeout(CLOSING_WAIT, &mut self.grpc), self.bridge.stop(async {}));
         self.grpc.abort();
         tell_peers().await;
         self.background.shutdown().await;

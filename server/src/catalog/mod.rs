@@ -70,6 +70,7 @@ impl Listing {
             timeout: self.timeout.map(toolfan_proto::duration),
             stateful: self.stateful,
             hedge: self.hedge,
+            origin: String::new(),
             ..self.newest().spec.clone()
         }
     }

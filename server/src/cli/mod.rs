@@ -3,6 +3,7 @@
 mod demo;
 pub(crate) mod demo_tools;
 mod live;
+mod mcp;
 mod run;
 mod serve;
 mod target;
@@ -36,6 +37,13 @@ enum Command {
     Run(run::Args),
     /// List tools
     Tools(tools::Args),
+    /// Offer an MCP server's tools as a worker
+    Mcp(mcp::Args),
+    /// Offer the backends of a config file as workers
+    Backends(mcp::BackendsArgs),
+    /// Ends the children of a toolfan that was killed
+    #[command(hide = true)]
+    Watchdog,
 }
 
 /// Runs the command that the process was started with.
@@ -49,6 +57,12 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::serve(args, matches.subcommand_matches("serve")),
         Command::Run(args) => block_on(None, "warn", |telemetry| run::run(args, telemetry)),
         Command::Tools(args) => block_on(None, "warn", |telemetry| tools::list(args, telemetry)),
+        Command::Mcp(args) => block_on(Some(1), "info", |_| mcp::bridge(args)),
+        Command::Backends(args) => block_on(None, "info", |_| mcp::backends(args)),
+        Command::Watchdog => {
+            crate::bridge::watch_groups();
+            Ok(())
+        }
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

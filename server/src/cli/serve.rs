@@ -12,10 +12,14 @@ pub struct Args {
     /// TOML file of settings, credentials, tools and backends
     #[arg(long, env = "TOOLFAN_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Bridge the servers of this mcpServers file
+    #[arg(long, env = "TOOLFAN_MCP_CONFIG", value_name = "FILE")]
+    mcp_config: Option<PathBuf>,
 }
 
 pub fn serve(args: Args, flags: Option<&clap::ArgMatches>) -> anyhow::Result<()> {
-    let config = Config::load(args.config.as_deref(), flags)?;
+    let mut config = Config::load(args.config.as_deref(), flags)?;
+    config.backends.complete(args.mcp_config.as_deref())?;
     block_on(config.settings.threads, "info", async |observer| {
         let (stop, exit_with_stdin) = (shutdown_signal(), config.settings.exit_with_stdin);
         let server = Server::start(config, observer).await?;

@@ -48,6 +48,9 @@ pub struct Target {
     /// Use an embedded server with the backends of this file
     #[arg(long, value_name = "FILE", conflicts_with = "server")]
     config: Option<PathBuf>,
+    /// Use an embedded server with the MCP servers of this mcpServers file
+    #[arg(long, value_name = "FILE", conflicts_with = "server")]
+    mcp_config: Option<PathBuf>,
     /// Use an embedded server with the demo tools
     #[arg(long, conflicts_with = "server")]
     demo: bool,
@@ -60,12 +63,16 @@ impl Target {
         observer: Observer,
         work: impl AsyncFnOnce(Client) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        if self.config.is_none() && !self.demo {
+        if self.config.is_none() && self.mcp_config.is_none() && !self.demo {
             return work(Client::new(self.remote.server()).patience(PATIENCE)).await;
         }
         let mut config = Config::load(self.config.as_deref(), None)?;
         config.settings.demo |= self.demo;
+        config.backends.complete(self.mcp_config.as_deref())?;
         let (server, tokens) = Server::embedded(config, observer).await?;
+        for failure in server.bridge.started().await.failures {
+            eprintln!("toolfan: {}", crate::text::printable(&failure, 2000));
+        }
         let outcome = work(Client::new(
             toolfan_client::Server::new(server.address.to_string()).token(tokens.caller),
         ))

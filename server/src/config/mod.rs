@@ -12,14 +12,17 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 use serde::de::DeserializeOwned;
 
 pub use self::settings::{Settings, positive_time};
-pub use self::tables::{Credential, NamedTool, NamespaceName, Role};
-use crate::{catalog::Definition, service::DEFAULT_NAMESPACE, text};
+pub use self::tables::{
+    Credential, EffectName, NamedTool, NamespaceName, Resources, Role, schema_text,
+};
+use crate::{bridge::Backends, catalog::Definition, service::DEFAULT_NAMESPACE, text};
 
 #[derive(Debug, Clone)]
 pub struct Config {
     pub settings: Settings,
     pub credentials: Vec<Credential>,
     pub tools: BTreeMap<String, NamedTool>,
+    pub backends: Backends,
 }
 
 /// Adds the settings to a command, each with its variable.
@@ -72,6 +75,12 @@ impl Config {
             .filter_map(|credential| credential.token_file.as_mut())
             .for_each(|path| *path = folder.join(&path));
         let tools = section(&mut table, "tools")?;
+        let backends = Backends {
+            mcp: section(&mut table, "mcp")?,
+            http: section(&mut table, "http")?,
+            command: section(&mut table, "command")?,
+            mcp_config_file: section(&mut table, "mcp_config_file")?,
+        };
 
         let mut command = with_settings(Command::new("toolfan").no_binary_name(true));
         let mut arguments = Vec::new();
@@ -117,7 +126,7 @@ impl Config {
             }
         }
         let settings = Settings::from_arg_matches(&command.try_get_matches_from(arguments)?)?;
-        Ok(Self { settings, credentials, tools })
+        Ok(Self { settings, credentials, tools, backends: backends.within(folder) })
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -180,6 +189,7 @@ impl Config {
     pub fn namespaces(&self) -> BTreeSet<&str> {
         let named = self.credentials.iter().map(|credential| &credential.namespace);
         let named = named.chain(self.tools.values().map(|tool| &tool.namespace));
+        let named = named.chain(self.backends.namespaces());
         named.map(|name| name.0.as_str()).chain([DEFAULT_NAMESPACE]).collect()
     }
 

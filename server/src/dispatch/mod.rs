@@ -148,6 +148,14 @@ impl Dispatcher {
         }
     }
 
+    /// Whether a worker offers the tool or, with `lately`, did within the time that it stays listed.
+    pub fn is_spoken_for(&self, tool: &str, lately: bool) -> bool {
+        let state = self.state.lock();
+        state.routes.get(tool).is_some_and(|route| {
+            !route.sessions.is_empty() || (lately && route.abandoned_at.is_some())
+        })
+    }
+
     pub fn workers(&self) -> Vec<WorkerView> {
         let state = self.state.lock();
         let view = |(_, session): (_, &state::Session)| WorkerView {
@@ -233,6 +241,11 @@ impl State {
                 Some(known) => known.seen_at(offered.since()),
                 None => definitions.push(offered.clone()),
             }
+        }
+        // Two replicas may each have admitted another origin at the same moment.
+        if let Some(first) = definitions.iter().min_by_key(|one| (one.since(), one.digest)).cloned()
+        {
+            definitions.retain(|definition| definition.spec.origin == first.spec.origin);
         }
         if definitions.is_empty() {
             definitions.extend(route.configured.as_ref().map(|(definition, _)| definition.clone()));

@@ -76,6 +76,17 @@ impl Connection {
     pub fn offer(&self, worker: Worker, tools: Vec<Arc<Definition>>) {
         self.dispatcher.change_workers(|state, now| {
             let affected = state.set_offers(self.key, tools);
+            // Unlike the tool of a worker that leaves, one that was withdrawn is not expected back.
+            let is_leaving = state.sessions[self.key].draining;
+            for tool in affected.iter().filter(|_| !is_leaving) {
+                if state
+                    .routes
+                    .get(tool)
+                    .is_some_and(|route| route.sessions.is_empty() && route.configured.is_none())
+                {
+                    state.routes.remove(tool);
+                }
+            }
             state.sessions[self.key].worker = worker;
             state.sessions[self.key].revision += 1;
             state.recall_unsent(self.key, now);

@@ -105,7 +105,10 @@ impl Session {
         let Job { tool, call, .. } = &*ticket.job;
         !self.draining
             && self.offers.get(&tool.key).is_some_and(|definition| {
-                (tool.write || !definition.is_write())
+                // A tool that only the config file has listed has no origin yet.
+                let origin = &tool.newest().spec.origin;
+                (origin.is_empty() || *origin == definition.spec.origin)
+                    && (tool.write || !definition.is_write())
                     && (tool.stateful || !definition.is_stateful())
                     && ticket.verdicts.accepts(definition, &call.input_json)
             })

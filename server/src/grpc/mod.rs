@@ -6,6 +6,7 @@ mod metered;
 mod method;
 mod multiplex;
 mod observe;
+mod origins;
 mod status;
 mod tls;
 mod work;

@@ -13,6 +13,7 @@ use toolfan_proto::worker_service_server::WorkerService;
 use toolfan_proto::{DEFAULT_MESSAGE_BYTES, Hello, ServerFrame, Welcome, WorkerFrame};
 
 use super::guard::Admitted;
+use super::origins::{self, Offers};
 use crate::access::Pass;
 use crate::catalog::{Definition, tool_key};
 use crate::dispatch::{Connection, Worker};
@@ -50,8 +51,8 @@ pub struct InProcess(pub Arc<Scope>);
 impl toolfan_client::Transport for InProcess {
     async fn open(&self, frames: BoxStream<'static, WorkerFrame>) -> Result<Frames, Status> {
         if self.0.service.phase.draining.is_cancelled() {
-            // There is no other server for this worker to go to.
-return std::future::pending().await;
+            // There is no other server to turn to, and the worker is about to be stopped.
+            return std::future::pending().await;
         }
         Ok(serve(Pass::internal(self.0.clone()), None, frames.map(Ok)))
     }
@@ -80,6 +81,7 @@ fn serve(
             name: "".into(),
             heartbeat: None,
             stream_instance: None,
+            waiting: None,
         };
         let end = reader.read(frames).await;
         if let Some(connection) = reader.connection.take() {
@@ -134,6 +136,8 @@ struct Reader {
     heartbeat: Option<Duration>,
     /// Stands for the process of a worker that names none.
     stream_instance: Option<Arc<str>>,
+    /// Kept while some of the worker's tools wait for their names.
+    waiting: Option<(Worker, Offers)>,
 }
 
 impl Reader {
@@ -179,6 +183,7 @@ impl Reader {
                     if allowed.is_some_and(|allowed| heard.elapsed() > allowed) {
                         return Err(Status::unavailable("the worker missed its heartbeats"));
                     }
+                    self.offer_freed_names();
                     false
                 }
             };
@@ -193,6 +198,29 @@ impl Reader {
                 let _ = self.orders.try_send(Order::Send(frame));
             }
             revoked.into_iter().for_each(|connection| connection.drain());
+        }
+    }
+
+    fn offer(&mut self, worker: Worker, tools: Vec<Arc<Definition>>) -> Arc<Connection> {
+        let (dispatcher, _first) = (&self.pass.scope.namespace.dispatcher, Offers::lock());
+        let before = self.waiting.take().map(|(_, offers)| offers).unwrap_or_default();
+        let offers = before.sort(dispatcher, tools);
+        let granted = offers.granted.clone();
+        self.waiting = (!offers.held_back.is_empty()).then(|| (worker.clone(), offers));
+        match &self.connection {
+            Some(connection) => {
+                connection.offer(worker, granted);
+                connection.clone()
+            }
+            None => self.connection.insert(Arc::new(dispatcher.connect(worker, granted))).clone(),
+        }
+    }
+
+    fn offer_freed_names(&mut self) {
+        let Some((worker, offers)) = &self.waiting else { return };
+        let dispatcher = &self.pass.scope.namespace.dispatcher;
+        if offers.held_back.iter().any(|tool| !dispatcher.is_spoken_for(&tool.key, true)) {
+            self.offer(worker.clone(), [&offers.granted[..], &offers.held_back].concat());
         }
     }
 
@@ -216,7 +244,7 @@ impl Reader {
         let (scope, partial) = (self.pass.scope.clone(), hello.partial);
         let defined =
             tokio::task::spawn_blocking(move || define(&scope, hello.tools, partial)).await;
-        let (tools, refused) =
+        let (tools, mut refused) =
             defined.map_err(|_| Status::invalid_argument("a schema cannot be compiled"))??;
 
         let or_default = |value: u32, default| if value == 0 { default } else { value as usize };
@@ -244,16 +272,12 @@ impl Reader {
             slots = worker.slots,
             "worker joined"
         );
-        let connection = match &self.connection {
-            Some(connection) => {
-                connection.offer(worker, tools);
-                connection.clone()
-            }
-            None => self
-                .connection
-                .insert(Arc::new(namespace.dispatcher.connect(worker, tools)))
-                .clone(),
-        };
+        let service = service.clone();
+        let connection = self.offer(worker, tools);
+        for tool in self.waiting.iter().flat_map(|(_, offers)| &offers.held_back) {
+            tracing::warn!(worker = &*self.name, tool = &*tool.key, "{}", origins::TAKEN);
+            refused.insert(tool.key.to_string(), origins::TAKEN.into());
+        }
         if let Some(peers) = service.peers.get() {
             peers.share_workers().await;
         }

@@ -20,7 +20,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 use self::history::History;
 use self::metrics::TurnInstruments;
 pub use self::metrics::{Metrics, OTHER_TOOL, SECONDS, ToolInstruments};
-pub use self::setup::Telemetry;
+pub use self::setup::{Telemetry, captures_content};
 pub use self::trace::Trace;
 use crate::{
     catalog::Listing, dispatch::Trail, execute::hex, reply::Ending, service::Service, text::clip,

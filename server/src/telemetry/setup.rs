@@ -136,7 +136,7 @@ fn is_exported(signal: &str) -> bool {
             .map_or_else(has_endpoint, |list| list.split(',').any(|name| name.trim() == "otlp"))
 }
 
-fn captures_content() -> bool {
+pub fn captures_content() -> bool {
     let switch = variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT")
         .or(variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"));
     matches!(switch.as_deref(), Some("true" | "span_only" | "span_and_event"))

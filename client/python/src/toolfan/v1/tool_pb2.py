@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15toolfan/v1/tool.proto\x12\ntoolfan.v1\x1a\x1egoogle/protobuf/duration.proto\"\x83\x02\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\"\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x12.toolfan.v1.Effect\x12\'\n\tresources\x18\x05 \x03(\x0b\x32\x14.toolfan.v1.Resource\x12*\n\x07timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07toolset\x18\x07 \x01(\t\x12\x10\n\x08stateful\x18\x08 \x01(\x08\x12\x12\n\nextra_json\x18\t \x01(\t\x12\r\n\x05hedge\x18\n \x01(\x08\".\n\x08Resource\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x13\n\x0bkey_pointer\x18\x02 \x01(\t\"[\n\x07\x43ontent\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\"\n\x05image\x18\x02 \x01(\x0b\x32\x11.toolfan.v1.ImageH\x00\x12\x14\n\nblock_json\x18\x03 \x01(\tH\x00\x42\x06\n\x04kind\")\n\x05Image\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x12\n\nmedia_type\x18\x02 \x01(\t*C\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_READ\x10\x01\x12\x10\n\x0c\x45\x46\x46\x45\x43T_WRITE\x10\x02\x42\x18P\x01Z\x14toolfan/v1;toolfanv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15toolfan/v1/tool.proto\x12\ntoolfan.v1\x1a\x1egoogle/protobuf/duration.proto\"\x93\x02\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\"\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x12.toolfan.v1.Effect\x12\'\n\tresources\x18\x05 \x03(\x0b\x32\x14.toolfan.v1.Resource\x12*\n\x07timeout\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07toolset\x18\x07 \x01(\t\x12\x10\n\x08stateful\x18\x08 \x01(\x08\x12\x12\n\nextra_json\x18\t \x01(\t\x12\r\n\x05hedge\x18\n \x01(\x08\x12\x0e\n\x06origin\x18\x0b \x01(\t\".\n\x08Resource\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x13\n\x0bkey_pointer\x18\x02 \x01(\t\"[\n\x07\x43ontent\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\"\n\x05image\x18\x02 \x01(\x0b\x32\x11.toolfan.v1.ImageH\x00\x12\x14\n\nblock_json\x18\x03 \x01(\tH\x00\x42\x06\n\x04kind\")\n\x05Image\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x12\n\nmedia_type\x18\x02 \x01(\t*C\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_READ\x10\x01\x12\x10\n\x0c\x45\x46\x46\x45\x43T_WRITE\x10\x02\x42\x18P\x01Z\x14toolfan/v1;toolfanv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,14 +23,14 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'toolfan.v1.tool_pb2', _glob
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'P\001Z\024toolfan/v1;toolfanv1'
-  _globals['_EFFECT']._serialized_start=515
-  _globals['_EFFECT']._serialized_end=582
+  _globals['_EFFECT']._serialized_start=531
+  _globals['_EFFECT']._serialized_end=598
   _globals['_TOOL']._serialized_start=70
-  _globals['_TOOL']._serialized_end=329
-  _globals['_RESOURCE']._serialized_start=331
-  _globals['_RESOURCE']._serialized_end=377
-  _globals['_CONTENT']._serialized_start=379
-  _globals['_CONTENT']._serialized_end=470
-  _globals['_IMAGE']._serialized_start=472
-  _globals['_IMAGE']._serialized_end=513
+  _globals['_TOOL']._serialized_end=345
+  _globals['_RESOURCE']._serialized_start=347
+  _globals['_RESOURCE']._serialized_end=393
+  _globals['_CONTENT']._serialized_start=395
+  _globals['_CONTENT']._serialized_end=486
+  _globals['_IMAGE']._serialized_start=488
+  _globals['_IMAGE']._serialized_end=529
 # @@protoc_insertion_point(module_scope)

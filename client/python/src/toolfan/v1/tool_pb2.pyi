@@ -17,7 +17,7 @@ EFFECT_READ: Effect
 EFFECT_WRITE: Effect
 
 class Tool(_message.Message):
-    __slots__ = ("name", "description", "input_schema_json", "effect", "resources", "timeout", "toolset", "stateful", "extra_json", "hedge")
+    __slots__ = ("name", "description", "input_schema_json", "effect", "resources", "timeout", "toolset", "stateful", "extra_json", "hedge", "origin")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,7 @@ class Tool(_message.Message):
     STATEFUL_FIELD_NUMBER: _ClassVar[int]
     EXTRA_JSON_FIELD_NUMBER: _ClassVar[int]
     HEDGE_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     input_schema_json: str
@@ -38,7 +39,8 @@ class Tool(_message.Message):
     stateful: bool
     extra_json: str
     hedge: bool
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., input_schema_json: _Optional[str] = ..., effect: _Optional[_Union[Effect, str]] = ..., resources: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., toolset: _Optional[str] = ..., stateful: bool = ..., extra_json: _Optional[str] = ..., hedge: bool = ...) -> None: ...
+    origin: str
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., input_schema_json: _Optional[str] = ..., effect: _Optional[_Union[Effect, str]] = ..., resources: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., toolset: _Optional[str] = ..., stateful: bool = ..., extra_json: _Optional[str] = ..., hedge: bool = ..., origin: _Optional[str] = ...) -> None: ...
 
 class Resource(_message.Message):
     __slots__ = ("scope", "key_pointer")

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file toolfan/v1/tool.proto.
  */
 export const file_toolfan_v1_tool: GenFile = /*@__PURE__*/
-  fileDesc("ChV0b29sZmFuL3YxL3Rvb2wucHJvdG8SCnRvb2xmYW4udjEigwIKBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIZChFpbnB1dF9zY2hlbWFfanNvbhgDIAEoCRIiCgZlZmZlY3QYBCABKA4yEi50b29sZmFuLnYxLkVmZmVjdBInCglyZXNvdXJjZXMYBSADKAsyFC50b29sZmFuLnYxLlJlc291cmNlEioKB3RpbWVvdXQYBiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDwoHdG9vbHNldBgHIAEoCRIQCghzdGF0ZWZ1bBgIIAEoCBISCgpleHRyYV9qc29uGAkgASgJEg0KBWhlZGdlGAogASgIIi4KCFJlc291cmNlEg0KBXNjb3BlGAEgASgJEhMKC2tleV9wb2ludGVyGAIgASgJIlsKB0NvbnRlbnQSDgoEdGV4dBgBIAEoCUgAEiIKBWltYWdlGAIgASgLMhEudG9vbGZhbi52MS5JbWFnZUgAEhQKCmJsb2NrX2pzb24YAyABKAlIAEIGCgRraW5kIikKBUltYWdlEgwKBGRhdGEYASABKAwSEgoKbWVkaWFfdHlwZRgCIAEoCSpDCgZFZmZlY3QSFgoSRUZGRUNUX1VOU1BFQ0lGSUVEEAASDwoLRUZGRUNUX1JFQUQQARIQCgxFRkZFQ1RfV1JJVEUQAkIYUAFaFHRvb2xmYW4vdjE7dG9vbGZhbnYxYgZwcm90bzM", [file_google_protobuf_duration]);
+  fileDesc("ChV0b29sZmFuL3YxL3Rvb2wucHJvdG8SCnRvb2xmYW4udjEikwIKBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIZChFpbnB1dF9zY2hlbWFfanNvbhgDIAEoCRIiCgZlZmZlY3QYBCABKA4yEi50b29sZmFuLnYxLkVmZmVjdBInCglyZXNvdXJjZXMYBSADKAsyFC50b29sZmFuLnYxLlJlc291cmNlEioKB3RpbWVvdXQYBiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDwoHdG9vbHNldBgHIAEoCRIQCghzdGF0ZWZ1bBgIIAEoCBISCgpleHRyYV9qc29uGAkgASgJEg0KBWhlZGdlGAogASgIEg4KBm9yaWdpbhgLIAEoCSIuCghSZXNvdXJjZRINCgVzY29wZRgBIAEoCRITCgtrZXlfcG9pbnRlchgCIAEoCSJbCgdDb250ZW50Eg4KBHRleHQYASABKAlIABIiCgVpbWFnZRgCIAEoCzIRLnRvb2xmYW4udjEuSW1hZ2VIABIUCgpibG9ja19qc29uGAMgASgJSABCBgoEa2luZCIpCgVJbWFnZRIMCgRkYXRhGAEgASgMEhIKCm1lZGlhX3R5cGUYAiABKAkqQwoGRWZmZWN0EhYKEkVGRkVDVF9VTlNQRUNJRklFRBAAEg8KC0VGRkVDVF9SRUFEEAESEAoMRUZGRUNUX1dSSVRFEAJCGFABWhR0b29sZmFuL3YxO3Rvb2xmYW52MWIGcHJvdG8z", [file_google_protobuf_duration]);
 
 /**
  * A tool as its worker declares it.
@@ -91,6 +91,14 @@ export type Tool = Message<"toolfan.v1.Tool"> & {
    * @generated from field: bool hedge = 10;
    */
   hedge: boolean;
+
+  /**
+   * Which server a bridged tool comes from. Workers share a name only if their origins are equal:
+   * the later tool is named in `Welcome.refused`, and waits until the name is free. Never listed.
+   *
+   * @generated from field: string origin = 11;
+   */
+  origin: string;
 };
 
 /**

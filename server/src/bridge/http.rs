@@ -1,0 +1,103 @@
+//! HTTP tools: the input is the body of a request to a fixed URL.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
+use tokio_util::sync::CancellationToken;
+use toolfan_client::{Call, Tool, ToolError};
+use toolfan_proto::{Content, Effect};
+
+use super::call::{UNREACHABLE, overdue, trace_fields};
+use super::config::{HttpTool, Method};
+use super::endpoint::{Endpoint, cause};
+use super::{MOST_OUTPUT_BYTES, content};
+
+struct Target {
+    endpoint: Endpoint,
+    method: http::Method,
+    is_write: bool,
+}
+
+pub fn tool(name: &str, config: &HttpTool, ending: CancellationToken) -> anyhow::Result<Tool> {
+    let spec = config.to_proto(name);
+    let HttpTool { url, headers, ca_file, folder, .. } = config;
+    // A redirect would send the call, with its secrets, a second time and to another place.
+    let redirects = reqwest::redirect::Policy::none();
+    let target = Arc::new(Target {
+        endpoint: Endpoint::new(url, headers, ca_file.as_deref(), folder, redirects)?,
+        method: match config.method {
+            Method::Post => http::Method::POST,
+            Method::Put => http::Method::PUT,
+            Method::Patch => http::Method::PATCH,
+            Method::Delete => http::Method::DELETE,
+        },
+        is_write: spec.effect() == Effect::Write,
+    });
+    Ok(Tool::raw(spec, move |call| {
+        let (target, ending) = (target.clone(), ending.clone());
+        async move {
+            tokio::select! {
+                outcome = target.send(&call) => outcome,
+                () = overdue(&call) => Err(ToolError::outcome_unknown()),
+                () = ending.cancelled() => Err(ToolError::outcome_unknown()),
+            }
+        }
+    }))
+}
+
+impl Target {
+    async fn send(&self, call: &Call) -> Result<Vec<Content>, ToolError> {
+        let tool = &call.raw().tool;
+        let mut headers = self.endpoint.headers().map_err(|error| {
+            tracing::warn!(tool, cause = format!("{error:#}"), "cannot make a request's headers");
+            UNREACHABLE
+        })?;
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        for (name, value) in
+            trace_fields(call).chain([("idempotency-key", call.idempotency_key().into())])
+        {
+            headers.extend(
+                value.parse().ok().map(|value| (http::HeaderName::from_static(name), value)),
+            );
+        }
+        let request = self.endpoint.client.request(self.method.clone(), self.endpoint.url.clone());
+        let failed = |error: reqwest::Error| {
+            let unsent = error.is_connect() || error.is_builder();
+            tracing::warn!(tool, cause = cause(error), "a request failed");
+            if unsent { UNREACHABLE.into() } else { ToolError::outcome_unknown() }
+        };
+        let request = request.headers(headers).body(call.input_json().to_owned());
+        let mut response = request.send().await.map_err(failed)?;
+
+        let status = response.status();
+        if self.is_write && matches!(status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)
+        {
+            tracing::warn!(tool, %status, "a gateway lost track of a write");
+            return Err(ToolError::outcome_unknown());
+        }
+        let mut body = Vec::new();
+        while body.len() <= MOST_OUTPUT_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(failed)?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let is_cut = body.len() > MOST_OUTPUT_BYTES;
+        body.truncate(MOST_OUTPUT_BYTES);
+        let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let mut content = vec![content::from_bytes(body, media_type)];
+        if is_cut {
+            content.push(Content::text(format!(
+                "[The response was cut at {MOST_OUTPUT_BYTES} bytes.]"
+            )));
+        }
+        if status.is_success() {
+            return Ok(content);
+        }
+        let caution = match self.is_write && !status.is_client_error() {
+            true => " The call may have taken effect: check before repeating it.",
+            false => "",
+        };
+        content.insert(0, Content::text(format!("The service answered HTTP {status}.{caution}")));
+        Err(ToolError::with_content(content))
+    }
+}

@@ -1,0 +1,146 @@
+//! An MCP server's tools as toolfan's: which are offered, under what names, and how they are called.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+use toolfan_client::{Call, Tool, ToolError};
+use toolfan_proto::{self as proto, Content, Effect};
+
+use super::{link::Link, remote, result::CallResult, session::Session, wire::Answer};
+use crate::bridge::{McpServer, call::UNREACHABLE, host::Host, names};
+use crate::patterns::ToolPatterns;
+
+/// How often a server may ask to be asked again.
+const MOST_ROUNDS: usize = 100;
+const ROUND_PAUSE: Duration = Duration::from_millis(100);
+
+/// Where a worker's calls go. It closes when the worker's server is gone for good.
+pub type Line = watch::Receiver<Arc<Link>>;
+
+/// Definitions, by the names that the server knows them by.
+#[derive(Clone, PartialEq)]
+pub struct Offer(BTreeMap<String, proto::Tool>);
+
+impl Offer {
+    /// Chooses the tools, and claims their names.
+    pub fn new(host: &Host, server: &McpServer, session: &Session) -> Self {
+        let [included, excluded] =
+            [&server.include, &server.exclude].map(|list| ToolPatterns::new(list.clone()));
+        let is_chosen = |name: &str| {
+            included.allows(name) && (server.exclude.is_empty() || !excluded.allows(name))
+        };
+        let chosen = session.tools.iter().rev().filter(|tool| is_chosen(&tool.name));
+        let mut specs: BTreeMap<_, _> = chosen
+            .map(|tool| (tool.name.to_string(), define(server, tool, &session.origin)))
+            .collect();
+        let wanted: Vec<_> = specs.values().map(|spec| spec.name.clone()).collect();
+        let names = names::legal(&wanted);
+        host.claim(names.clone());
+        specs.values_mut().zip(names).for_each(|(spec, name)| spec.name = name);
+        Self(specs)
+    }
+
+    /// With the server's name before each name that another backend has claimed too.
+    pub fn settled(&self, host: &Host) -> Self {
+        let own: BTreeSet<_> = self.0.values().map(|spec| spec.name.as_str()).collect();
+        let is_taken = |name: &str| own.contains(name) || host.is_contested(name);
+        let mut settled = self.clone();
+        for spec in settled.0.values_mut().filter(|spec| host.is_contested(&spec.name)) {
+            spec.name = names::qualified(&host.name, &spec.name, is_taken);
+        }
+        settled
+    }
+
+    pub fn tools(&self, line: &Line) -> Vec<Tool> {
+        let tool = |(name, spec): (&String, &proto::Tool)| {
+            let (name, line) = (Arc::<str>::from(name.as_str()), line.clone());
+            Tool::raw(spec.clone(), move |call| run(name.clone(), line.clone(), call))
+                .stops_itself()
+        };
+        self.0.iter().map(tool).collect()
+    }
+}
+
+/// A misspelt name in the config would otherwise leave a tool as the server declares it.
+pub fn warn_of_unknown_names(host: &Host, server: &McpServer, session: &Session) {
+    for name in server.tools.keys().chain(&server.include).chain(&server.exclude) {
+        let pattern = ToolPatterns::new([name.clone()]);
+        if !session.tools.iter().any(|tool| pattern.allows(&tool.name)) {
+            tracing::warn!(
+                backend = host.label,
+                tool = name,
+                "the config names a tool that the server lacks"
+            );
+        }
+    }
+}
+
+fn define(server: &McpServer, tool: &rmcp::model::Tool, origin: &str) -> proto::Tool {
+    let own = server.tools.get(&*tool.name).cloned().unwrap_or_default();
+    let is_read = tool.annotations.as_ref().and_then(|hints| hints.read_only_hint) == Some(true);
+    let hinted = if is_read { Effect::Read } else { Effect::Write };
+    let resources = own.resources.as_ref().or(server.resources.as_ref());
+    proto::Tool {
+        name: own.name.unwrap_or_else(|| format!("{}{}", server.prefix, tool.name)),
+        description: own
+            .description
+            .unwrap_or_else(|| tool.description.as_deref().unwrap_or_default().into()),
+        input_schema_json: tool.schema_as_json_value().to_string(),
+        effect: own.effect.or(server.effect).map_or(hinted, Effect::from).into(),
+        resources: resources.map(|resources| resources.to_proto()).unwrap_or_default(),
+        timeout: own.timeout.or(server.timeout).map(proto::duration),
+        stateful: server.is_stateful(),
+        origin: origin.into(),
+        ..proto::Tool::default()
+    }
+}
+
+async fn run(tool: Arc<str>, mut line: Line, call: Call) -> Result<Vec<Content>, ToolError> {
+    let (mut state, mut was_turned_away) = (None, false);
+    for _ in 0..MOST_ROUNDS {
+        let link = working_link(&mut line, &call).await.ok_or_else(|| not_run(&state))?;
+        let answer = match link.call(&tool, &call, state.clone()).await {
+            Some(Answer::Error(message))
+                if link.has_session() && remote::says_not_initialized(&message) =>
+            {
+                link.wire.broken.cancel();
+                Answer::NotRun
+            }
+            answer => answer.ok_or_else(ToolError::outcome_unknown)?,
+        };
+        let unreadable =
+            |problem| format!("The tool ran, but its result cannot be read: {problem}.");
+        match answer {
+            Answer::NotRun if was_turned_away => return Err(not_run(&state)),
+            Answer::NotRun => was_turned_away = true,
+            Answer::Error(message) => return Err(message.into()),
+            Answer::Unreadable(problem) => return Err(unreadable(problem).into()),
+            Answer::Result(result) => {
+                let result: CallResult = serde_json::from_str(result.get())
+                    .map_err(|_| unreadable("it is not an MCP result"))?;
+                state = result.state_to_return();
+                if state.is_none() {
+                    return result.into_content();
+                }
+                tokio::time::sleep(ROUND_PAUSE).await;
+            }
+        }
+    }
+    Err(ToolError::outcome_unknown())
+}
+
+/// A call that the server has paused has begun to run.
+fn not_run(state: &Option<String>) -> ToolError {
+    if state.is_some() { ToolError::outcome_unknown() } else { UNREACHABLE.into() }
+}
+
+/// Waits while a session is being renewed.
+async fn working_link(line: &mut Line, call: &Call) -> Option<Arc<Link>> {
+    let works = |link: &Arc<Link>| !link.wire.broken.is_cancelled();
+    tokio::select! {
+        biased;
+        () = call.cancelled() => None,
+        link = line.wait_for(works) => Some(link.ok()?.clone()),
+    }
+}
