@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
@@ -212,13 +212,23 @@ impl Namespace {
         holders
     }
 
-    pub fn note_worker(&self, returning: bool) {
+    pub fn note_returning(&self, returning: bool) {
         self.returning_worker.fetch_or(returning, Relaxed);
-        self.any_worker.store(true, Relaxed);
+    }
+
+    pub fn has_returning_workers(&self) -> bool {
+        self.returning_worker.load(Relaxed)
+    }
+
+    /// To be called once the worker's tools are listed, since it may end the wait for them.
+    pub fn note_worker(&self) {
+        if !self.any_worker.swap(true, SeqCst) {
+            self.dispatcher.signal_change();
+        }
     }
 
     /// Whether more workers are likely on their way. Only fresh ones mean a first start.
     pub fn expects_workers(&self) -> bool {
-        !self.any_worker.load(Relaxed) || self.returning_worker.load(Relaxed)
+        !self.any_worker.load(SeqCst) || self.has_returning_workers()
     }
 }

@@ -53,6 +53,7 @@ impl Host {
 
     /// Tells the peer how the workers differ from what it knows.
     pub fn share(&mut self, channel: &mut Channel) {
+        let is_starting = self.service.startup_ends(Instant::now()).is_some();
         let mut before = std::mem::take(&mut self.told);
         for namespace in self.service.namespaces.values() {
             for view in
@@ -81,6 +82,7 @@ impl Host {
                     tools: tools.iter().map(|tool| tool.spec.clone()).collect(),
                     since: tools.iter().map(|tool| tool.since()).collect(),
                     revision,
+                    others_returning: is_starting && namespace.has_returning_workers(),
                 };
                 channel.write(&Note { session, says: Some(Says::Worker(worker)) });
             }

@@ -46,7 +46,6 @@ impl Mirror {
             max_frame_bytes: remote.max_frame_bytes as usize,
             remote: true,
         };
-        namespace.note_worker(false);
         let connection = match self.workers.remove(&session) {
             Some(known) => {
                 known.connection.offer(worker.clone(), tools);
@@ -54,6 +53,8 @@ impl Mirror {
             }
             None => namespace.dispatcher.connect(worker.clone(), tools),
         };
+        namespace.note_returning(remote.others_returning);
+        namespace.note_worker();
         if remote.draining {
             connection.drain();
         }

@@ -85,6 +85,9 @@ pub struct RemoteWorker {
     /// Changes whenever the worker says hello again.
     #[prost(uint64, tag = "10")]
     pub revision: u64,
+    /// The host has just started too, and expects more workers to come back.
+    #[prost(bool, tag = "11")]
+    pub others_returning: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -88,6 +88,10 @@ impl Dispatcher {
         self.changes.subscribe()
     }
 
+    pub fn signal_change(&self) {
+        self.changes.send_replace(());
+    }
+
     /// Submits jobs with their deadlines, and tells `issued` each one's tag and ticket.
     pub fn submit(
         &self,
@@ -225,7 +229,7 @@ impl Dispatcher {
             }
             self.catalog.store(Arc::new(catalog));
             state.replace_waiting(&affected, now);
-            self.changes.send_replace(());
+            self.signal_change();
         });
     }
 }

@@ -113,7 +113,8 @@ impl State {
         let chosen =
             sessions().filter(|session| session.can_run(ticket)).min_by_key(
                 |session| match affinity.seed {
-                    Some(seed) => BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, &session.worker.instance)),
+                    Some(seed) => BuildHasherDefault::<DefaultHasher>::new()
+                        .hash_one((seed, &session.worker.instance)),
                     None => ((session.attempts.len() << 16) / session.worker.slots) as u64,
                 },
             );

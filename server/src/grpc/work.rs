@@ -264,7 +264,6 @@ impl Reader {
             remote: false,
         };
         let Scope { namespace, service, .. } = &*self.pass.scope;
-        namespace.note_worker(hello.returning);
         tracing::info!(
             worker = &*self.name,
             namespace = &*namespace.name,
@@ -278,6 +277,7 @@ impl Reader {
             tracing::warn!(worker = &*self.name, tool = &*tool.key, "{}", origins::TAKEN);
             refused.insert(tool.key.to_string(), origins::TAKEN.into());
         }
+        namespace.note_worker();
         if let Some(peers) = service.peers.get() {
             peers.share_workers().await;
         }
