@@ -125,6 +125,10 @@ impl Assembler {
                 return Ok(Progress::Ended);
             }
             "error" => return Ok(Progress::Ended),
+            // Passing over another provider's events would read its turn as having no calls.
+            other if !self.started && other != "ping" => {
+                return Err("an Anthropic stream begins with message_start");
+            }
             _ => {}
         }
         if self.halt == Some(None) {
