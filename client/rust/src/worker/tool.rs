@@ -37,6 +37,11 @@ impl Tool {
             .into_generator();
         let mut schema = generator.into_root_schema_for::<I>();
         schema.remove("title");
+        // `()` stands for no input, which the model writes as an empty object.
+        let takes_nothing = schema.get("type").is_some_and(|kind| kind == "null");
+        if takes_nothing {
+            schema.insert("type".into(), "object".into());
+        }
         let spec = proto::Tool {
             name: name.into(),
             description: description.into(),
@@ -45,7 +50,9 @@ impl Tool {
             ..proto::Tool::default()
         };
         Self::raw(spec, move |call| {
-            let running = serde_json::from_str(call.input_json()).map(|input| handler(input, call));
+            let input =
+                serde_json::from_str(if takes_nothing { "null" } else { call.input_json() });
+            let running = input.map(|input| handler(input, call));
             async {
                 running
                     .map_err(|error| format!("Not executed: invalid input: {error}."))?
