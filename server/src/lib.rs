@@ -15,6 +15,7 @@ mod dispatch;
 mod execute;
 mod format;
 mod grpc;
+mod history;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod mailbox;

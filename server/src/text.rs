@@ -15,6 +15,11 @@ pub fn printable(text: &str, limit: usize) -> String {
     clip(text, limit).replace(char::is_control, " ")
 }
 
+/// Python, which providers use, also counts the separators U+001C to U+001F as white space.
+pub fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || matches!(c, '\u{1c}'..='\u{1f}' | '\u{feff}'))
+}
+
 /// Decodes a file: UTF-8, or what its byte-order mark says. Malformed bytes are an error, since a
 /// replacement character would change a tool's input.
 pub fn decode(bytes: &[u8]) -> std::io::Result<String> {

@@ -2,6 +2,7 @@
 
 mod demo;
 pub(crate) mod demo_tools;
+mod history;
 mod live;
 mod mcp;
 mod run;
@@ -44,6 +45,8 @@ enum Command {
     /// Ends the children of a toolfan that was killed
     #[command(hide = true)]
     Watchdog,
+    /// Check an Anthropic conversation, and exit with 1 if it needs mending
+    History(history::Args),
 }
 
 /// Runs the command that the process was started with.
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => block_on(None, "error", |telemetry| demo::demo(args, telemetry)),
         Command::Serve(args) => serve::serve(args, matches.subcommand_matches("serve")),
         Command::Run(args) => block_on(None, "warn", |telemetry| run::run(args, telemetry)),
+        Command::History(args) => history::check(args),
         Command::Tools(args) => block_on(None, "warn", |telemetry| tools::list(args, telemetry)),
         Command::Mcp(args) => block_on(Some(1), "info", |_| mcp::bridge(args)),
         Command::Backends(args) => block_on(None, "info", |_| mcp::backends(args)),
@@ -126,12 +130,17 @@ fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
     }
 }
 
-/// Prints JSON, indented, with the control characters that JSON itself allows escaped.
+/// Prints JSON, indented.
 fn print_json(json: &str) -> anyhow::Result<()> {
     let indented = serde_json::from_str(json)
         .and_then(|value: serde_json::Value| serde_json::to_string_pretty(&value));
+    print_verbatim_json(indented.as_deref().unwrap_or(json))
+}
+
+/// Prints JSON with the control characters that JSON itself allows escaped.
+fn print_verbatim_json(json: &str) -> anyhow::Result<()> {
     let mut escaped = String::with_capacity(json.len());
-    for character in indented.as_deref().unwrap_or(json).chars() {
+    for character in json.chars() {
         match character {
             '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
             _ => escaped.push(character),

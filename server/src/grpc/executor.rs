@@ -23,6 +23,12 @@ pub const HEARTBEAT: Duration = Duration::from_secs(20);
 /// A smaller one is handed to the connection at once.
 const LARGE_REPLY: usize = 64 << 10;
 
+/// A larger conversation is checked off the threads that serve turns.
+const INLINE_HISTORY_BYTES: usize = 16 << 10;
+
+/// About what a check holds, in multiples of its input.
+const HISTORY_COPIES: usize = 4;
+
 type Events = BoxStream<'static, Result<TurnEvent, Status>>;
 
 pub struct Executor(pub Arc<Service>);
@@ -187,6 +193,24 @@ impl ExecutorService for Executor {
             .and_then(|mut run| run.inspect(turn))
             .map(Response::new)
             .map_err(status::status)
+    }
+
+    async fn check_history(
+        &self,
+        request: Request<CheckHistoryRequest>,
+    ) -> Result<Response<CheckHistoryResponse>, Status> {
+        let (Arrival { permit, .. }, CheckHistoryRequest { history_json }) = arrive(request);
+        permit.reserve(history_json.len() * HISTORY_COPIES).map_err(status::status)?;
+        let is_small = history_json.len() <= INLINE_HISTORY_BYTES;
+        // The permit goes with the work, which a caller that leaves does not stop.
+        let check = move || (crate::history::check(&history_json), permit).0;
+        let report = match is_small {
+            true => check(),
+            false => tokio::task::spawn_blocking(check)
+                .await
+                .map_err(|_| Status::internal("the check failed"))?,
+        };
+        report.map(Response::new).map_err(|error| Status::invalid_argument(error.to_string()))
     }
 
     async fn describe_server(

@@ -16,7 +16,7 @@ pub enum Kind {
 }
 
 /// Each as `package.Service/Method`. The last stands for all that are unknown.
-pub const METHODS: [(&str, Kind); 14] = [
+pub const METHODS: [(&str, Kind); 15] = [
     ("toolfan.v1.ExecutorService/ExecuteTurn", Kind::Turn),
     ("toolfan.v1.ExecutorService/StreamTurn", Kind::Turn),
     ("toolfan.v1.ExecutorService/FeedTurn", Kind::Turn),
@@ -25,6 +25,7 @@ pub const METHODS: [(&str, Kind); 14] = [
     ("toolfan.v1.ExecutorService/ListTools", Kind::Query),
     ("toolfan.v1.ExecutorService/InspectTurn", Kind::Query),
     ("toolfan.v1.ExecutorService/DescribeServer", Kind::Query),
+    ("toolfan.v1.ExecutorService/CheckHistory", Kind::Query),
     ("toolfan.v1.WorkerService/Work", Kind::Work),
     ("grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Kind::Reflection),
     ("grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Kind::Reflection),

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use toolfan_proto::{Content, content::Kind};
 
-use super::output::is_blank;
-use crate::turn::wording;
+use crate::{text::is_blank, turn::wording};
 
 #[skip_serializing_none]
 #[derive(Serialize, Deserialize)]

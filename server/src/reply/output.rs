@@ -3,7 +3,7 @@
 use toolfan_proto::{Content, content::Kind};
 
 use super::block;
-use crate::{format::Accepts, turn::wording};
+use crate::{format::Accepts, text::is_blank, turn::wording};
 
 /// Past this, a result's text is joined into one block and its other blocks are dropped.
 const MOST_BLOCKS: usize = 1000;
@@ -149,11 +149,6 @@ impl Output {
         self.content.push(Content::text(note));
         self.truncated = true;
     }
-}
-
-/// Python, which providers use, also counts the separators U+001C to U+001F as white space.
-pub(super) fn is_blank(text: &str) -> bool {
-    text.chars().all(|c| c.is_whitespace() || matches!(c, '\u{1c}'..='\u{1f}' | '\u{feff}'))
 }
 
 /// What a block takes of the text budget.

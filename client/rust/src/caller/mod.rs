@@ -85,6 +85,15 @@ impl Client {
         self.ask(request, async |mut stub, request| stub.inspect_turn(request).await).await
     }
 
+    /// Finds and mends the faults of an Anthropic conversation: a request body, or its `messages`.
+    pub async fn check_history(
+        &self,
+        history_json: impl Into<String>,
+    ) -> Result<CheckHistoryResponse, Error> {
+        let request = CheckHistoryRequest { history_json: history_json.into() };
+        self.ask(request, async |mut stub, request| stub.check_history(request).await).await
+    }
+
     /// Stops a running turn, which still ends with a full result. False if it is not running.
     pub async fn cancel(&self, turn: cancel_turn_request::Turn) -> Result<bool, Error> {
         match self

@@ -1,0 +1,86 @@
+//! The rules, and what is reported when one is broken.
+
+use toolfan_proto::Finding;
+
+use super::conversation::{Block, Origin};
+use crate::text::clip;
+
+/// More are only counted, so that a report stays small beside its conversation.
+const MOST_LISTED: usize = 10_000;
+
+/// A stable name, and what is wrong.
+#[derive(Clone, Copy)]
+pub struct Rule(&'static str, &'static str);
+
+pub const MISSING_RESULT: Rule = Rule("missing_result", "the call has no result");
+pub const ORPHANED_RESULT: Rule = Rule("orphaned_result", "the result answers no call");
+pub const REPEATED_RESULT: Rule = Rule("repeated_result", "the call has more than one result");
+pub const MISPLACED_RESULT: Rule =
+    Rule("misplaced_result", "the result is not in the user message right after its call");
+pub const SPLIT_RESULTS: Rule = Rule(
+    "split_results",
+    "one turn's results are split over several messages, which teaches the model to stop calling \
+     tools in parallel",
+);
+pub const TEXT_BEFORE_RESULTS: Rule =
+    Rule("text_before_results", "results must come before all other content");
+pub const EMPTY_ERROR: Rule = Rule("empty_error", "an error must have some text");
+pub const NON_TEXT_ERROR: Rule = Rule("non_text_error", "an error may hold only text");
+pub const INVALID_CONTENT: Rule =
+    Rule("invalid_result_content", "a result's content must be a string or a list of blocks");
+pub const STATUS_WITH_IS_ERROR: Rule =
+    Rule("status_with_is_error", "a result may have `status` or `is_error`, not both");
+pub const MISPLACED_CACHE_CONTROL: Rule =
+    Rule("misplaced_cache_control", "cache_control belongs on the result, not inside its content");
+pub const BLANK_TEXT: Rule = Rule("blank_text", "a text block must not be blank");
+pub const REPEATED_CALL_ID: Rule = Rule("repeated_call_id", "an earlier call has the same id");
+pub const INVALID_CALL_ID: Rule =
+    Rule("invalid_call_id", "a call's id must consist of letters, digits, _ and -");
+pub const INVALID_CALL_INPUT: Rule = Rule("invalid_call_input", "a call's input must be an object");
+pub const MISPLACED_CALL: Rule = Rule("misplaced_call", "only the assistant can call a tool");
+pub const UNFINISHED_SERVER_CALL: Rule = Rule(
+    "unfinished_server_call",
+    "the provider's own call has no result yet, so nothing but results may follow its turn",
+);
+pub const MISPLACED_SETTING: Rule = Rule(
+    "misplaced_disable_parallel_tool_use",
+    "disable_parallel_tool_use belongs inside tool_choice",
+);
+
+pub struct Findings {
+    root: &'static str,
+    listed: Vec<(Option<Origin>, Finding)>,
+    unlisted: u32,
+}
+
+impl Findings {
+    /// `root` points to the messages.
+    pub fn new(root: &'static str) -> Self {
+        Self { root, listed: Vec::new(), unlisted: 0 }
+    }
+
+    pub fn add(&mut self, Rule(rule, problem): Rule, block: &Block) {
+        if self.listed.len() >= MOST_LISTED {
+            self.unlisted += 1;
+            return;
+        }
+        let mut pointer = format!("{}/{}/content", self.root, block.origin.message);
+        pointer.extend(block.origin.block.map(|index| format!("/{index}")));
+        let message = match block.id.as_str() {
+            "" => problem.into(),
+            id => format!("{problem} (id {:?})", clip(id, 80)),
+        };
+        self.listed.push((Some(block.origin), Finding { rule: rule.into(), pointer, message }));
+    }
+
+    pub fn add_for_field(&mut self, Rule(rule, problem): Rule, name: &str) {
+        let (rule, pointer, message) = (rule.into(), format!("/{name}"), problem.into());
+        self.listed.push((None, Finding { rule, pointer, message }));
+    }
+
+    /// The findings in the order of the conversation, and how many more there were.
+    pub fn finish(mut self) -> (Vec<Finding>, u32) {
+        self.listed.sort_by_key(|(origin, _)| *origin);
+        (self.listed.into_iter().map(|(_, finding)| finding).collect(), self.unlisted)
+    }
+}
