@@ -6,6 +6,8 @@ export {
   Client,
   type ClientOptions,
   type ExecuteOptions,
+  type Finding,
+  type HistoryReport,
   type ToolsOptions,
 } from "./caller/client.js";
 export type { Feed } from "./caller/feed.js";

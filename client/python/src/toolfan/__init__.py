@@ -7,6 +7,7 @@ from ._endpoint import Credentials
 from ._errors import ConnectionLost, OutcomeUnknown, Refused, ToolError, ToolfanError
 from ._fallback import fallback_messages
 from ._feed import AsyncFeed, Feed
+from ._history import Finding, HistoryReport
 from ._local import LocalServer, local
 from ._options import ExecuteOptions, TurnOptions
 from ._tool import ToolOptions, definition
@@ -25,6 +26,8 @@ __all__ = [
     "Event",
     "ExecuteOptions",
     "Feed",
+    "Finding",
+    "HistoryReport",
     "Image",
     "LocalServer",
     "OutcomeUnknown",

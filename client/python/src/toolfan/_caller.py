@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ._endpoint import Endpoint, backoff
 from ._errors import ConnectionLost, Refused, ToolfanError
 from ._fallback import NOT_SENT, UNKNOWN, complete_reply
+from ._history import HistoryReport, read_report
 from ._hooks import Ferry, HookFailed, Watcher, answer_calls
 from ._json import provider_json
 from ._link import Link
@@ -162,6 +163,10 @@ class Caller:
         for name, reason in listed.left_out.items():
             log.warning("the tool %s is not listed to the model: %s", name, reason)
         return list(json.loads(listed.tools_json))
+
+    async def check_history(self, history: object) -> HistoryReport:
+        request = pb.CheckHistoryRequest(history_json=provider_json(history))
+        return read_report(await self._query("CheckHistory", request, pb.CheckHistoryResponse))
 
     async def cancel(self, turn_id: str | None, idempotency_key: str | None) -> bool:
         if bool(turn_id) == bool(idempotency_key):

@@ -7,6 +7,7 @@ from ._background import Errand, block_on
 from ._caller import Caller
 from ._endpoint import Credentials, Endpoint
 from ._feed import AsyncFeed, Feed
+from ._history import HistoryReport
 from ._options import ExecuteOptions, Format, TurnOptions
 from ._turn import Turn
 
@@ -62,6 +63,10 @@ class AsyncClient(_Configured):
         """The `tools` of a provider's request. Waits `timeout` seconds for those in `wait_for`."""
         return await self._caller.tools(format, allowed_tools, batch_tool, wait_for, timeout)
 
+    async def check_history(self, history: object) -> HistoryReport:
+        """Checks and mends an Anthropic conversation: a request body, or its `messages`."""
+        return await self._caller.check_history(history)
+
     async def cancel(
         self, turn_id: str | None = None, *, idempotency_key: str | None = None
     ) -> bool:
@@ -110,6 +115,10 @@ class Client(_Configured):
         return block_on(
             lambda: self._caller.tools(format, allowed_tools, batch_tool, wait_for, timeout)
         )
+
+    def check_history(self, history: object) -> HistoryReport:
+        """Checks and mends an Anthropic conversation: a request body, or its `messages`."""
+        return block_on(lambda: self._caller.check_history(history))
 
     def cancel(self, turn_id: str | None = None, *, idempotency_key: str | None = None) -> bool:
         """Stops a turn, whose caller still gets a full result. False if none was running."""

@@ -1,5 +1,6 @@
 """What a caller gets back. Turns and results read their fields only when asked."""
 
+import base64
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -99,6 +100,11 @@ class Result:
         return f"<Result {self.tool_name} {self.tool_use_id} {self.outcome} {self.text[:60]!r}>"
 
 
+def _decode_bedrock_image(fields: dict[str, Any]) -> dict[str, Any]:
+    """boto3 takes an image's bytes, and would encode base64 text a second time."""
+    return {"bytes": base64.b64decode(fields["bytes"])} if fields.keys() == {"bytes"} else fields
+
+
 class Turn:
     """The answer to an assistant turn. `proto` is the message that the server sent."""
 
@@ -108,7 +114,10 @@ class Turn:
     @cached_property
     def messages(self) -> list[Any]:
         """The messages to append to the conversation. Empty if the model made no call."""
-        return cast(list[Any], from_json(self.proto.messages_json))
+        text = self.proto.messages_json
+        if '"source":{"bytes":' in text:
+            return cast(list[Any], json.loads(text, object_hook=_decode_bedrock_image))
+        return cast(list[Any], from_json(text))
 
     @cached_property
     def results(self) -> list[Result]:

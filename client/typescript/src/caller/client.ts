@@ -50,6 +50,25 @@ export interface AnthropicTool {
   input_schema: { type: "object"; [keyword: string]: unknown };
 }
 
+export interface Finding {
+  /** A stable name, such as `missing_result`. */
+  rule: string;
+  /** JSON Pointer to the place. */
+  pointer: string;
+  message: string;
+}
+
+export interface HistoryReport<History> {
+  findings: Finding[];
+  /** How many more are mended but not listed. */
+  unlistedFindings: number;
+  /** Above 1 means that calls are parallel. */
+  callsPerTurn: number;
+  notes: string[];
+  /** The conversation mended, in the shape that it came in. */
+  repaired: History;
+}
+
 /** Connects on first use. One client serves any number of turns at once. */
 export class Client implements AsyncDisposable {
   readonly #dialer: Dialer;
@@ -135,6 +154,25 @@ export class Client implements AsyncDisposable {
     const { local, approve } = options as ExecuteOptions;
     if (local ?? approve) throw new TypeError("local and approve need the whole turn: use execute");
     return new Feed(stream, { dialer: this.#dialer, options, wireOptions: writeOptions(options) });
+  }
+
+  /** Checks and mends an Anthropic conversation: a request body, or its `messages`. */
+  async checkHistory<History extends object | string>(
+    history: History,
+    { signal }: { signal?: AbortSignal } = {},
+  ): Promise<HistoryReport<History>> {
+    const { findings, unlistedFindings, callsPerTurn, notes, repairedJson } = await this.#dialer
+      .query(ExecutorService.method.checkHistory, { historyJson: writeTurn(history) }, signal)
+      .catch((error: unknown) => {
+        throw error instanceof Failure ? error.error : error;
+      });
+    return {
+      findings: findings.map(({ rule, pointer, message }) => ({ rule, pointer, message })),
+      unlistedFindings,
+      callsPerTurn,
+      notes,
+      repaired: (typeof history === "string" ? repairedJson : JSON.parse(repairedJson)) as History,
+    };
   }
 
   /** Turns that are running still finish. */

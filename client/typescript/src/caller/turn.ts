@@ -91,11 +91,19 @@ export class TurnError<Message = AnthropicReply> extends ToolfanError {
 export function readTurn<Message>(result: wire.TurnResult): Turn<Message> {
   return {
     id: result.turnId,
-    messages: JSON.parse(result.messagesJson) as Message[],
+    messages: readMessages(result.messagesJson) as Message[],
     results: result.results.map(readResult),
     elapsedMs: milliseconds(result.elapsed),
     traceId: result.traceId,
   };
+}
+
+/** Bedrock's SDK takes an image's bytes, and would encode base64 text a second time. */
+function readMessages(json: string): unknown {
+  if (!json.includes('"source":{"bytes":')) return JSON.parse(json);
+  return JSON.parse(json, (key, value: unknown) =>
+    key === "bytes" && typeof value === "string" ? Buffer.from(value, "base64") : value,
+  );
 }
 
 /** Undefined for a heartbeat, and for the result itself. */

@@ -16,7 +16,7 @@ from toolfan.v1 import tool_pb2 as toolfan_dot_v1_dot_tool__pb2
 from toolfan.v1 import turn_pb2 as toolfan_dot_v1_dot_turn__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19toolfan/v1/executor.proto\x12\ntoolfan.v1\x1a\x15toolfan/v1/tool.proto\x1a\x15toolfan/v1/turn.proto\"T\n\x08TurnFeed\x12*\n\x07options\x18\x01 \x01(\x0b\x32\x17.toolfan.v1.TurnOptionsH\x00\x12\x14\n\nevent_json\x18\x02 \x01(\tH\x00\x42\x06\n\x04part\"I\n\x11\x43\x61ncelTurnRequest\x12\x11\n\x07turn_id\x18\x01 \x01(\tH\x00\x12\x19\n\x0fidempotency_key\x18\x02 \x01(\tH\x00\x42\x06\n\x04turn\"\x14\n\x12\x43\x61ncelTurnResponse\"i\n\x10ListToolsRequest\x12\"\n\x06\x66ormat\x18\x01 \x01(\x0e\x32\x12.toolfan.v1.Format\x12\x15\n\rallowed_tools\x18\x02 \x03(\t\x12\x1a\n\x12include_batch_tool\x18\x03 \x01(\x08\"\xb6\x01\n\x11ListToolsResponse\x12\x1f\n\x05tools\x18\x01 \x03(\x0b\x32\x10.toolfan.v1.Tool\x12\x12\n\ntools_json\x18\x02 \x01(\t\x12<\n\x08left_out\x18\x03 \x03(\x0b\x32*.toolfan.v1.ListToolsResponse.LeftOutEntry\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x13InspectTurnResponse\x12(\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x19.toolfan.v1.InspectedCall\"\xa4\x01\n\rInspectedCall\x12!\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x13.toolfan.v1.ToolUse\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.toolfan.v1.Position\x12\x12\n\nanswer_key\x18\x03 \x01(\t\x12\"\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x12.toolfan.v1.Effect\x12\x10\n\x08runnable\x18\x05 \x01(\x08\"\x17\n\x15\x44\x65scribeServerRequest\"S\n\x16\x44\x65scribeServerResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\trecord_id\x18\x02 \x01(\t\x12\x15\n\rrecord_shared\x18\x03 \x01(\x08\"O\n\x10MultiplexRequest\x12*\n\x05turns\x18\x01 \x03(\x0b\x32\x1b.toolfan.v1.MultiplexedTurn\x12\x0f\n\x07\x63\x61ncels\x18\x02 \x03(\x04\"\x7f\n\x0fMultiplexedTurn\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x07request\x18\x02 \x01(\x0b\x32\x17.toolfan.v1.TurnRequest\x12\r\n\x05watch\x18\x03 \x01(\x08\x12\x13\n\x0btraceparent\x18\x04 \x01(\t\x12\x12\n\ntracestate\x18\x05 \x01(\t\"P\n\x11MultiplexResponse\x12,\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x1c.toolfan.v1.MultiplexedEvent\x12\r\n\x05\x64rain\x18\x02 \x01(\x08\"v\n\x10MultiplexedEvent\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.toolfan.v1.TurnEventH\x00\x12&\n\x07refusal\x18\x03 \x01(\x0b\x32\x13.toolfan.v1.RefusalH\x00\x42\x06\n\x04kind\"(\n\x07Refusal\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t2\xda\x04\n\x0f\x45xecutorService\x12>\n\x0b\x45xecuteTurn\x12\x17.toolfan.v1.TurnRequest\x1a\x16.toolfan.v1.TurnResult\x12>\n\nStreamTurn\x12\x17.toolfan.v1.TurnRequest\x1a\x15.toolfan.v1.TurnEvent0\x01\x12;\n\x08\x46\x65\x65\x64Turn\x12\x14.toolfan.v1.TurnFeed\x1a\x15.toolfan.v1.TurnEvent(\x01\x30\x01\x12Q\n\x0eMultiplexTurns\x12\x1c.toolfan.v1.MultiplexRequest\x1a\x1d.toolfan.v1.MultiplexResponse(\x01\x30\x01\x12K\n\nCancelTurn\x12\x1d.toolfan.v1.CancelTurnRequest\x1a\x1e.toolfan.v1.CancelTurnResponse\x12H\n\tListTools\x12\x1c.toolfan.v1.ListToolsRequest\x1a\x1d.toolfan.v1.ListToolsResponse\x12G\n\x0bInspectTurn\x12\x17.toolfan.v1.TurnRequest\x1a\x1f.toolfan.v1.InspectTurnResponse\x12W\n\x0e\x44\x65scribeServer\x12!.toolfan.v1.DescribeServerRequest\x1a\".toolfan.v1.DescribeServerResponseB\x18P\x01Z\x14toolfan/v1;toolfanv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19toolfan/v1/executor.proto\x12\ntoolfan.v1\x1a\x15toolfan/v1/tool.proto\x1a\x15toolfan/v1/turn.proto\"T\n\x08TurnFeed\x12*\n\x07options\x18\x01 \x01(\x0b\x32\x17.toolfan.v1.TurnOptionsH\x00\x12\x14\n\nevent_json\x18\x02 \x01(\tH\x00\x42\x06\n\x04part\"I\n\x11\x43\x61ncelTurnRequest\x12\x11\n\x07turn_id\x18\x01 \x01(\tH\x00\x12\x19\n\x0fidempotency_key\x18\x02 \x01(\tH\x00\x42\x06\n\x04turn\"\x14\n\x12\x43\x61ncelTurnResponse\"i\n\x10ListToolsRequest\x12\"\n\x06\x66ormat\x18\x01 \x01(\x0e\x32\x12.toolfan.v1.Format\x12\x15\n\rallowed_tools\x18\x02 \x03(\t\x12\x1a\n\x12include_batch_tool\x18\x03 \x01(\x08\"\xb6\x01\n\x11ListToolsResponse\x12\x1f\n\x05tools\x18\x01 \x03(\x0b\x32\x10.toolfan.v1.Tool\x12\x12\n\ntools_json\x18\x02 \x01(\t\x12<\n\x08left_out\x18\x03 \x03(\x0b\x32*.toolfan.v1.ListToolsResponse.LeftOutEntry\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"+\n\x13\x43heckHistoryRequest\x12\x14\n\x0chistory_json\x18\x01 \x01(\t\"\x96\x01\n\x14\x43heckHistoryResponse\x12%\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x13.toolfan.v1.Finding\x12\x15\n\rrepaired_json\x18\x02 \x01(\t\x12\x16\n\x0e\x63\x61lls_per_turn\x18\x03 \x01(\x01\x12\r\n\x05notes\x18\x04 \x03(\t\x12\x19\n\x11unlisted_findings\x18\x05 \x01(\r\"9\n\x07\x46inding\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12\x0f\n\x07pointer\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"?\n\x13InspectTurnResponse\x12(\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x19.toolfan.v1.InspectedCall\"\xa4\x01\n\rInspectedCall\x12!\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x13.toolfan.v1.ToolUse\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.toolfan.v1.Position\x12\x12\n\nanswer_key\x18\x03 \x01(\t\x12\"\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\x0e\x32\x12.toolfan.v1.Effect\x12\x10\n\x08runnable\x18\x05 \x01(\x08\"\x17\n\x15\x44\x65scribeServerRequest\"S\n\x16\x44\x65scribeServerResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x11\n\trecord_id\x18\x02 \x01(\t\x12\x15\n\rrecord_shared\x18\x03 \x01(\x08\"O\n\x10MultiplexRequest\x12*\n\x05turns\x18\x01 \x03(\x0b\x32\x1b.toolfan.v1.MultiplexedTurn\x12\x0f\n\x07\x63\x61ncels\x18\x02 \x03(\x04\"\x7f\n\x0fMultiplexedTurn\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x07request\x18\x02 \x01(\x0b\x32\x17.toolfan.v1.TurnRequest\x12\r\n\x05watch\x18\x03 \x01(\x08\x12\x13\n\x0btraceparent\x18\x04 \x01(\t\x12\x12\n\ntracestate\x18\x05 \x01(\t\"P\n\x11MultiplexResponse\x12,\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x1c.toolfan.v1.MultiplexedEvent\x12\r\n\x05\x64rain\x18\x02 \x01(\x08\"v\n\x10MultiplexedEvent\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.toolfan.v1.TurnEventH\x00\x12&\n\x07refusal\x18\x03 \x01(\x0b\x32\x13.toolfan.v1.RefusalH\x00\x42\x06\n\x04kind\"(\n\x07Refusal\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t2\xad\x05\n\x0f\x45xecutorService\x12>\n\x0b\x45xecuteTurn\x12\x17.toolfan.v1.TurnRequest\x1a\x16.toolfan.v1.TurnResult\x12>\n\nStreamTurn\x12\x17.toolfan.v1.TurnRequest\x1a\x15.toolfan.v1.TurnEvent0\x01\x12;\n\x08\x46\x65\x65\x64Turn\x12\x14.toolfan.v1.TurnFeed\x1a\x15.toolfan.v1.TurnEvent(\x01\x30\x01\x12Q\n\x0eMultiplexTurns\x12\x1c.toolfan.v1.MultiplexRequest\x1a\x1d.toolfan.v1.MultiplexResponse(\x01\x30\x01\x12K\n\nCancelTurn\x12\x1d.toolfan.v1.CancelTurnRequest\x1a\x1e.toolfan.v1.CancelTurnResponse\x12H\n\tListTools\x12\x1c.toolfan.v1.ListToolsRequest\x1a\x1d.toolfan.v1.ListToolsResponse\x12Q\n\x0c\x43heckHistory\x12\x1f.toolfan.v1.CheckHistoryRequest\x1a .toolfan.v1.CheckHistoryResponse\x12G\n\x0bInspectTurn\x12\x17.toolfan.v1.TurnRequest\x1a\x1f.toolfan.v1.InspectTurnResponse\x12W\n\x0e\x44\x65scribeServer\x12!.toolfan.v1.DescribeServerRequest\x1a\".toolfan.v1.DescribeServerResponseB\x18P\x01Z\x14toolfan/v1;toolfanv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,24 +38,30 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_LISTTOOLSRESPONSE']._serialized_end=560
   _globals['_LISTTOOLSRESPONSE_LEFTOUTENTRY']._serialized_start=514
   _globals['_LISTTOOLSRESPONSE_LEFTOUTENTRY']._serialized_end=560
-  _globals['_INSPECTTURNRESPONSE']._serialized_start=562
-  _globals['_INSPECTTURNRESPONSE']._serialized_end=625
-  _globals['_INSPECTEDCALL']._serialized_start=628
-  _globals['_INSPECTEDCALL']._serialized_end=792
-  _globals['_DESCRIBESERVERREQUEST']._serialized_start=794
-  _globals['_DESCRIBESERVERREQUEST']._serialized_end=817
-  _globals['_DESCRIBESERVERRESPONSE']._serialized_start=819
-  _globals['_DESCRIBESERVERRESPONSE']._serialized_end=902
-  _globals['_MULTIPLEXREQUEST']._serialized_start=904
-  _globals['_MULTIPLEXREQUEST']._serialized_end=983
-  _globals['_MULTIPLEXEDTURN']._serialized_start=985
-  _globals['_MULTIPLEXEDTURN']._serialized_end=1112
-  _globals['_MULTIPLEXRESPONSE']._serialized_start=1114
-  _globals['_MULTIPLEXRESPONSE']._serialized_end=1194
-  _globals['_MULTIPLEXEDEVENT']._serialized_start=1196
-  _globals['_MULTIPLEXEDEVENT']._serialized_end=1314
-  _globals['_REFUSAL']._serialized_start=1316
-  _globals['_REFUSAL']._serialized_end=1356
-  _globals['_EXECUTORSERVICE']._serialized_start=1359
-  _globals['_EXECUTORSERVICE']._serialized_end=1961
+  _globals['_CHECKHISTORYREQUEST']._serialized_start=562
+  _globals['_CHECKHISTORYREQUEST']._serialized_end=605
+  _globals['_CHECKHISTORYRESPONSE']._serialized_start=608
+  _globals['_CHECKHISTORYRESPONSE']._serialized_end=758
+  _globals['_FINDING']._serialized_start=760
+  _globals['_FINDING']._serialized_end=817
+  _globals['_INSPECTTURNRESPONSE']._serialized_start=819
+  _globals['_INSPECTTURNRESPONSE']._serialized_end=882
+  _globals['_INSPECTEDCALL']._serialized_start=885
+  _globals['_INSPECTEDCALL']._serialized_end=1049
+  _globals['_DESCRIBESERVERREQUEST']._serialized_start=1051
+  _globals['_DESCRIBESERVERREQUEST']._serialized_end=1074
+  _globals['_DESCRIBESERVERRESPONSE']._serialized_start=1076
+  _globals['_DESCRIBESERVERRESPONSE']._serialized_end=1159
+  _globals['_MULTIPLEXREQUEST']._serialized_start=1161
+  _globals['_MULTIPLEXREQUEST']._serialized_end=1240
+  _globals['_MULTIPLEXEDTURN']._serialized_start=1242
+  _globals['_MULTIPLEXEDTURN']._serialized_end=1369
+  _globals['_MULTIPLEXRESPONSE']._serialized_start=1371
+  _globals['_MULTIPLEXRESPONSE']._serialized_end=1451
+  _globals['_MULTIPLEXEDEVENT']._serialized_start=1453
+  _globals['_MULTIPLEXEDEVENT']._serialized_end=1571
+  _globals['_REFUSAL']._serialized_start=1573
+  _globals['_REFUSAL']._serialized_end=1613
+  _globals['_EXECUTORSERVICE']._serialized_start=1616
+  _globals['_EXECUTORSERVICE']._serialized_end=2301
 # @@protoc_insertion_point(module_scope)

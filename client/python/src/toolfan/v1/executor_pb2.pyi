@@ -54,6 +54,36 @@ class ListToolsResponse(_message.Message):
     left_out: _containers.ScalarMap[str, str]
     def __init__(self, tools: _Optional[_Iterable[_Union[_tool_pb2.Tool, _Mapping]]] = ..., tools_json: _Optional[str] = ..., left_out: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
+class CheckHistoryRequest(_message.Message):
+    __slots__ = ("history_json",)
+    HISTORY_JSON_FIELD_NUMBER: _ClassVar[int]
+    history_json: str
+    def __init__(self, history_json: _Optional[str] = ...) -> None: ...
+
+class CheckHistoryResponse(_message.Message):
+    __slots__ = ("findings", "repaired_json", "calls_per_turn", "notes", "unlisted_findings")
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    REPAIRED_JSON_FIELD_NUMBER: _ClassVar[int]
+    CALLS_PER_TURN_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    findings: _containers.RepeatedCompositeFieldContainer[Finding]
+    repaired_json: str
+    calls_per_turn: float
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    unlisted_findings: int
+    def __init__(self, findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., repaired_json: _Optional[str] = ..., calls_per_turn: _Optional[float] = ..., notes: _Optional[_Iterable[str]] = ..., unlisted_findings: _Optional[int] = ...) -> None: ...
+
+class Finding(_message.Message):
+    __slots__ = ("rule", "pointer", "message")
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    POINTER_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    rule: str
+    pointer: str
+    message: str
+    def __init__(self, rule: _Optional[str] = ..., pointer: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
 class InspectTurnResponse(_message.Message):
     __slots__ = ("calls",)
     CALLS_FIELD_NUMBER: _ClassVar[int]
