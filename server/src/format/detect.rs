@@ -158,9 +158,10 @@ fn read_list(
         (Format::OpenaiChat, None) => openai_chat::read_calls(list, "tool_calls", None),
         (Format::OpenaiResponses, None) => openai_responses::read_items(list, None),
         (Format::Gemini, None) => gemini::read_parts(list, "parts", None),
-        // These three keep no calls in a message's content.
+        // These three keep no calls in a message's content, so it must have none of anyone's.
         (_, Some(message)) => check_no_calls(message.content, "content")
-            .map(|()| ModelTurn { format, ..ModelTurn::default() }),
+            .and_then(|()| anthropic::read(list, None, false))
+            .map(|turn| ModelTurn { format, ..turn }),
     };
     // Anthropic's reader refuses the items of all others, so only those cost a second look.
     read_as(asked).or_else(|error| match sniff(list) {

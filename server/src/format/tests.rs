@@ -146,6 +146,7 @@ fn what_could_hide_a_call_is_refused() {
     assert_refused(json!({"error": {"message": "overloaded"}}), "not an assistant turn");
     for format in FORMATS {
         assert_refused(json!([call(format), call(format)]), "share the id");
+        assert!(read_turn(r#"{"content": [{"type": "tool-call"}]}"#, format).is_err());
     }
 }
 
