@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file toolfan/v1/executor.proto.
  */
 export const file_toolfan_v1_executor: GenFile = /*@__PURE__*/
-  fileDesc("Chl0b29sZmFuL3YxL2V4ZWN1dG9yLnByb3RvEgp0b29sZmFuLnYxIlQKCFR1cm5GZWVkEioKB29wdGlvbnMYASABKAsyFy50b29sZmFuLnYxLlR1cm5PcHRpb25zSAASFAoKZXZlbnRfanNvbhgCIAEoCUgAQgYKBHBhcnQiSQoRQ2FuY2VsVHVyblJlcXVlc3QSEQoHdHVybl9pZBgBIAEoCUgAEhkKD2lkZW1wb3RlbmN5X2tleRgCIAEoCUgAQgYKBHR1cm4iFAoSQ2FuY2VsVHVyblJlc3BvbnNlImkKEExpc3RUb29sc1JlcXVlc3QSIgoGZm9ybWF0GAEgASgOMhIudG9vbGZhbi52MS5Gb3JtYXQSFQoNYWxsb3dlZF90b29scxgCIAMoCRIaChJpbmNsdWRlX2JhdGNoX3Rvb2wYAyABKAgitgEKEUxpc3RUb29sc1Jlc3BvbnNlEh8KBXRvb2xzGAEgAygLMhAudG9vbGZhbi52MS5Ub29sEhIKCnRvb2xzX2pzb24YAiABKAkSPAoIbGVmdF9vdXQYAyADKAsyKi50b29sZmFuLnYxLkxpc3RUb29sc1Jlc3BvbnNlLkxlZnRPdXRFbnRyeRouCgxMZWZ0T3V0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI/ChNJbnNwZWN0VHVyblJlc3BvbnNlEigKBWNhbGxzGAEgAygLMhkudG9vbGZhbi52MS5JbnNwZWN0ZWRDYWxsIqQBCg1JbnNwZWN0ZWRDYWxsEiEKBGNhbGwYASABKAsyEy50b29sZmFuLnYxLlRvb2xVc2USJgoIcG9zaXRpb24YAiABKAsyFC50b29sZmFuLnYxLlBvc2l0aW9uEhIKCmFuc3dlcl9rZXkYAyABKAkSIgoGZWZmZWN0GAQgASgOMhIudG9vbGZhbi52MS5FZmZlY3QSEAoIcnVubmFibGUYBSABKAgiFwoVRGVzY3JpYmVTZXJ2ZXJSZXF1ZXN0IlMKFkRlc2NyaWJlU2VydmVyUmVzcG9uc2USDwoHdmVyc2lvbhgBIAEoCRIRCglyZWNvcmRfaWQYAiABKAkSFQoNcmVjb3JkX3NoYXJlZBgDIAEoCCJPChBNdWx0aXBsZXhSZXF1ZXN0EioKBXR1cm5zGAEgAygLMhsudG9vbGZhbi52MS5NdWx0aXBsZXhlZFR1cm4SDwoHY2FuY2VscxgCIAMoBCJ/Cg9NdWx0aXBsZXhlZFR1cm4SCgoCaWQYASABKAQSKAoHcmVxdWVzdBgCIAEoCzIXLnRvb2xmYW4udjEuVHVyblJlcXVlc3QSDQoFd2F0Y2gYAyABKAgSEwoLdHJhY2VwYXJlbnQYBCABKAkSEgoKdHJhY2VzdGF0ZRgFIAEoCSJQChFNdWx0aXBsZXhSZXNwb25zZRIsCgZldmVudHMYASADKAsyHC50b29sZmFuLnYxLk11bHRpcGxleGVkRXZlbnQSDQoFZHJhaW4YAiABKAgidgoQTXVsdGlwbGV4ZWRFdmVudBIKCgJpZBgBIAEoBBImCgVldmVudBgCIAEoCzIVLnRvb2xmYW4udjEuVHVybkV2ZW50SAASJgoHcmVmdXNhbBgDIAEoCzITLnRvb2xmYW4udjEuUmVmdXNhbEgAQgYKBGtpbmQiKAoHUmVmdXNhbBIMCgRjb2RlGAEgASgFEg8KB21lc3NhZ2UYAiABKAky2gQKD0V4ZWN1dG9yU2VydmljZRI+CgtFeGVjdXRlVHVybhIXLnRvb2xmYW4udjEuVHVyblJlcXVlc3QaFi50b29sZmFuLnYxLlR1cm5SZXN1bHQSPgoKU3RyZWFtVHVybhIXLnRvb2xmYW4udjEuVHVyblJlcXVlc3QaFS50b29sZmFuLnYxLlR1cm5FdmVudDABEjsKCEZlZWRUdXJuEhQudG9vbGZhbi52MS5UdXJuRmVlZBoVLnRvb2xmYW4udjEuVHVybkV2ZW50KAEwARJRCg5NdWx0aXBsZXhUdXJucxIcLnRvb2xmYW4udjEuTXVsdGlwbGV4UmVxdWVzdBodLnRvb2xmYW4udjEuTXVsdGlwbGV4UmVzcG9uc2UoATABEksKCkNhbmNlbFR1cm4SHS50b29sZmFuLnYxLkNhbmNlbFR1cm5SZXF1ZXN0Gh4udG9vbGZhbi52MS5DYW5jZWxUdXJuUmVzcG9uc2USSAoJTGlzdFRvb2xzEhwudG9vbGZhbi52MS5MaXN0VG9vbHNSZXF1ZXN0Gh0udG9vbGZhbi52MS5MaXN0VG9vbHNSZXNwb25zZRJHCgtJbnNwZWN0VHVybhIXLnRvb2xmYW4udjEuVHVyblJlcXVlc3QaHy50b29sZmFuLnYxLkluc3BlY3RUdXJuUmVzcG9uc2USVwoORGVzY3JpYmVTZXJ2ZXISIS50b29sZmFuLnYxLkRlc2NyaWJlU2VydmVyUmVxdWVzdBoiLnRvb2xmYW4udjEuRGVzY3JpYmVTZXJ2ZXJSZXNwb25zZUIYUAFaFHRvb2xmYW4vdjE7dG9vbGZhbnYxYgZwcm90bzM", [file_toolfan_v1_tool, file_toolfan_v1_turn]);
+  fileDesc("Chl0b29sZmFuL3YxL2V4ZWN1dG9yLnByb3RvEgp0b29sZmFuLnYxIlQKCFR1cm5GZWVkEioKB29wdGlvbnMYASABKAsyFy50b29sZmFuLnYxLlR1cm5PcHRpb25zSAASFAoKZXZlbnRfanNvbhgCIAEoCUgAQgYKBHBhcnQiSQoRQ2FuY2VsVHVyblJlcXVlc3QSEQoHdHVybl9pZBgBIAEoCUgAEhkKD2lkZW1wb3RlbmN5X2tleRgCIAEoCUgAQgYKBHR1cm4iFAoSQ2FuY2VsVHVyblJlc3BvbnNlImkKEExpc3RUb29sc1JlcXVlc3QSIgoGZm9ybWF0GAEgASgOMhIudG9vbGZhbi52MS5Gb3JtYXQSFQoNYWxsb3dlZF90b29scxgCIAMoCRIaChJpbmNsdWRlX2JhdGNoX3Rvb2wYAyABKAgitgEKEUxpc3RUb29sc1Jlc3BvbnNlEh8KBXRvb2xzGAEgAygLMhAudG9vbGZhbi52MS5Ub29sEhIKCnRvb2xzX2pzb24YAiABKAkSPAoIbGVmdF9vdXQYAyADKAsyKi50b29sZmFuLnYxLkxpc3RUb29sc1Jlc3BvbnNlLkxlZnRPdXRFbnRyeRouCgxMZWZ0T3V0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIrChNDaGVja0hpc3RvcnlSZXF1ZXN0EhQKDGhpc3RvcnlfanNvbhgBIAEoCSKWAQoUQ2hlY2tIaXN0b3J5UmVzcG9uc2USJQoIZmluZGluZ3MYASADKAsyEy50b29sZmFuLnYxLkZpbmRpbmcSFQoNcmVwYWlyZWRfanNvbhgCIAEoCRIWCg5jYWxsc19wZXJfdHVybhgDIAEoARINCgVub3RlcxgEIAMoCRIZChF1bmxpc3RlZF9maW5kaW5ncxgFIAEoDSI5CgdGaW5kaW5nEgwKBHJ1bGUYASABKAkSDwoHcG9pbnRlchgCIAEoCRIPCgdtZXNzYWdlGAMgASgJIj8KE0luc3BlY3RUdXJuUmVzcG9uc2USKAoFY2FsbHMYASADKAsyGS50b29sZmFuLnYxLkluc3BlY3RlZENhbGwipAEKDUluc3BlY3RlZENhbGwSIQoEY2FsbBgBIAEoCzITLnRvb2xmYW4udjEuVG9vbFVzZRImCghwb3NpdGlvbhgCIAEoCzIULnRvb2xmYW4udjEuUG9zaXRpb24SEgoKYW5zd2VyX2tleRgDIAEoCRIiCgZlZmZlY3QYBCABKA4yEi50b29sZmFuLnYxLkVmZmVjdBIQCghydW5uYWJsZRgFIAEoCCIXChVEZXNjcmliZVNlcnZlclJlcXVlc3QiUwoWRGVzY3JpYmVTZXJ2ZXJSZXNwb25zZRIPCgd2ZXJzaW9uGAEgASgJEhEKCXJlY29yZF9pZBgCIAEoCRIVCg1yZWNvcmRfc2hhcmVkGAMgASgIIk8KEE11bHRpcGxleFJlcXVlc3QSKgoFdHVybnMYASADKAsyGy50b29sZmFuLnYxLk11bHRpcGxleGVkVHVybhIPCgdjYW5jZWxzGAIgAygEIn8KD011bHRpcGxleGVkVHVybhIKCgJpZBgBIAEoBBIoCgdyZXF1ZXN0GAIgASgLMhcudG9vbGZhbi52MS5UdXJuUmVxdWVzdBINCgV3YXRjaBgDIAEoCBITCgt0cmFjZXBhcmVudBgEIAEoCRISCgp0cmFjZXN0YXRlGAUgASgJIlAKEU11bHRpcGxleFJlc3BvbnNlEiwKBmV2ZW50cxgBIAMoCzIcLnRvb2xmYW4udjEuTXVsdGlwbGV4ZWRFdmVudBINCgVkcmFpbhgCIAEoCCJ2ChBNdWx0aXBsZXhlZEV2ZW50EgoKAmlkGAEgASgEEiYKBWV2ZW50GAIgASgLMhUudG9vbGZhbi52MS5UdXJuRXZlbnRIABImCgdyZWZ1c2FsGAMgASgLMhMudG9vbGZhbi52MS5SZWZ1c2FsSABCBgoEa2luZCIoCgdSZWZ1c2FsEgwKBGNvZGUYASABKAUSDwoHbWVzc2FnZRgCIAEoCTKtBQoPRXhlY3V0b3JTZXJ2aWNlEj4KC0V4ZWN1dGVUdXJuEhcudG9vbGZhbi52MS5UdXJuUmVxdWVzdBoWLnRvb2xmYW4udjEuVHVyblJlc3VsdBI+CgpTdHJlYW1UdXJuEhcudG9vbGZhbi52MS5UdXJuUmVxdWVzdBoVLnRvb2xmYW4udjEuVHVybkV2ZW50MAESOwoIRmVlZFR1cm4SFC50b29sZmFuLnYxLlR1cm5GZWVkGhUudG9vbGZhbi52MS5UdXJuRXZlbnQoATABElEKDk11bHRpcGxleFR1cm5zEhwudG9vbGZhbi52MS5NdWx0aXBsZXhSZXF1ZXN0Gh0udG9vbGZhbi52MS5NdWx0aXBsZXhSZXNwb25zZSgBMAESSwoKQ2FuY2VsVHVybhIdLnRvb2xmYW4udjEuQ2FuY2VsVHVyblJlcXVlc3QaHi50b29sZmFuLnYxLkNhbmNlbFR1cm5SZXNwb25zZRJICglMaXN0VG9vbHMSHC50b29sZmFuLnYxLkxpc3RUb29sc1JlcXVlc3QaHS50b29sZmFuLnYxLkxpc3RUb29sc1Jlc3BvbnNlElEKDENoZWNrSGlzdG9yeRIfLnRvb2xmYW4udjEuQ2hlY2tIaXN0b3J5UmVxdWVzdBogLnRvb2xmYW4udjEuQ2hlY2tIaXN0b3J5UmVzcG9uc2USRwoLSW5zcGVjdFR1cm4SFy50b29sZmFuLnYxLlR1cm5SZXF1ZXN0Gh8udG9vbGZhbi52MS5JbnNwZWN0VHVyblJlc3BvbnNlElcKDkRlc2NyaWJlU2VydmVyEiEudG9vbGZhbi52MS5EZXNjcmliZVNlcnZlclJlcXVlc3QaIi50b29sZmFuLnYxLkRlc2NyaWJlU2VydmVyUmVzcG9uc2VCGFABWhR0b29sZmFuL3YxO3Rvb2xmYW52MWIGcHJvdG8z", [file_toolfan_v1_tool, file_toolfan_v1_turn]);
 
 /**
  * @generated from message toolfan.v1.TurnFeed
@@ -159,6 +159,103 @@ export const ListToolsResponseSchema: GenMessage<ListToolsResponse> = /*@__PURE_
   messageDesc(file_toolfan_v1_executor, 4);
 
 /**
+ * @generated from message toolfan.v1.CheckHistoryRequest
+ */
+export type CheckHistoryRequest = Message<"toolfan.v1.CheckHistoryRequest"> & {
+  /**
+   * An Anthropic request body, or its `messages` array.
+   *
+   * @generated from field: string history_json = 1;
+   */
+  historyJson: string;
+};
+
+/**
+ * Describes the message toolfan.v1.CheckHistoryRequest.
+ * Use `create(CheckHistoryRequestSchema)` to create a new message.
+ */
+export const CheckHistoryRequestSchema: GenMessage<CheckHistoryRequest> = /*@__PURE__*/
+  messageDesc(file_toolfan_v1_executor, 5);
+
+/**
+ * @generated from message toolfan.v1.CheckHistoryResponse
+ */
+export type CheckHistoryResponse = Message<"toolfan.v1.CheckHistoryResponse"> & {
+  /**
+   * At most 10,000, in the order of the conversation.
+   *
+   * @generated from field: repeated toolfan.v1.Finding findings = 1;
+   */
+  findings: Finding[];
+
+  /**
+   * The input with its findings mended, in the shape that it came in.
+   *
+   * @generated from field: string repaired_json = 2;
+   */
+  repairedJson: string;
+
+  /**
+   * Calls per assistant message that makes any. Above 1 means that calls are parallel.
+   *
+   * @generated from field: double calls_per_turn = 3;
+   */
+  callsPerTurn: number;
+
+  /**
+   * What is valid and yet worth knowing, such as a setting that holds `calls_per_turn` at 1.
+   *
+   * @generated from field: repeated string notes = 4;
+   */
+  notes: string[];
+
+  /**
+   * How many findings are mended but not listed.
+   *
+   * @generated from field: uint32 unlisted_findings = 5;
+   */
+  unlistedFindings: number;
+};
+
+/**
+ * Describes the message toolfan.v1.CheckHistoryResponse.
+ * Use `create(CheckHistoryResponseSchema)` to create a new message.
+ */
+export const CheckHistoryResponseSchema: GenMessage<CheckHistoryResponse> = /*@__PURE__*/
+  messageDesc(file_toolfan_v1_executor, 6);
+
+/**
+ * @generated from message toolfan.v1.Finding
+ */
+export type Finding = Message<"toolfan.v1.Finding"> & {
+  /**
+   * A stable name, such as `missing_result`.
+   *
+   * @generated from field: string rule = 1;
+   */
+  rule: string;
+
+  /**
+   * JSON Pointer to the place.
+   *
+   * @generated from field: string pointer = 2;
+   */
+  pointer: string;
+
+  /**
+   * @generated from field: string message = 3;
+   */
+  message: string;
+};
+
+/**
+ * Describes the message toolfan.v1.Finding.
+ * Use `create(FindingSchema)` to create a new message.
+ */
+export const FindingSchema: GenMessage<Finding> = /*@__PURE__*/
+  messageDesc(file_toolfan_v1_executor, 7);
+
+/**
  * @generated from message toolfan.v1.InspectTurnResponse
  */
 export type InspectTurnResponse = Message<"toolfan.v1.InspectTurnResponse"> & {
@@ -175,7 +272,7 @@ export type InspectTurnResponse = Message<"toolfan.v1.InspectTurnResponse"> & {
  * Use `create(InspectTurnResponseSchema)` to create a new message.
  */
 export const InspectTurnResponseSchema: GenMessage<InspectTurnResponse> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 5);
+  messageDesc(file_toolfan_v1_executor, 8);
 
 /**
  * @generated from message toolfan.v1.InspectedCall
@@ -218,7 +315,7 @@ export type InspectedCall = Message<"toolfan.v1.InspectedCall"> & {
  * Use `create(InspectedCallSchema)` to create a new message.
  */
 export const InspectedCallSchema: GenMessage<InspectedCall> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 6);
+  messageDesc(file_toolfan_v1_executor, 9);
 
 /**
  * @generated from message toolfan.v1.DescribeServerRequest
@@ -231,7 +328,7 @@ export type DescribeServerRequest = Message<"toolfan.v1.DescribeServerRequest"> 
  * Use `create(DescribeServerRequestSchema)` to create a new message.
  */
 export const DescribeServerRequestSchema: GenMessage<DescribeServerRequest> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 7);
+  messageDesc(file_toolfan_v1_executor, 10);
 
 /**
  * @generated from message toolfan.v1.DescribeServerResponse
@@ -262,7 +359,7 @@ export type DescribeServerResponse = Message<"toolfan.v1.DescribeServerResponse"
  * Use `create(DescribeServerResponseSchema)` to create a new message.
  */
 export const DescribeServerResponseSchema: GenMessage<DescribeServerResponse> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 8);
+  messageDesc(file_toolfan_v1_executor, 11);
 
 /**
  * Whatever the caller has ready, read in field order.
@@ -288,7 +385,7 @@ export type MultiplexRequest = Message<"toolfan.v1.MultiplexRequest"> & {
  * Use `create(MultiplexRequestSchema)` to create a new message.
  */
 export const MultiplexRequestSchema: GenMessage<MultiplexRequest> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 9);
+  messageDesc(file_toolfan_v1_executor, 12);
 
 /**
  * @generated from message toolfan.v1.MultiplexedTurn
@@ -331,7 +428,7 @@ export type MultiplexedTurn = Message<"toolfan.v1.MultiplexedTurn"> & {
  * Use `create(MultiplexedTurnSchema)` to create a new message.
  */
 export const MultiplexedTurnSchema: GenMessage<MultiplexedTurn> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 10);
+  messageDesc(file_toolfan_v1_executor, 13);
 
 /**
  * Whatever the server has ready. An empty message is a heartbeat.
@@ -358,7 +455,7 @@ export type MultiplexResponse = Message<"toolfan.v1.MultiplexResponse"> & {
  * Use `create(MultiplexResponseSchema)` to create a new message.
  */
 export const MultiplexResponseSchema: GenMessage<MultiplexResponse> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 11);
+  messageDesc(file_toolfan_v1_executor, 14);
 
 /**
  * @generated from message toolfan.v1.MultiplexedEvent
@@ -392,7 +489,7 @@ export type MultiplexedEvent = Message<"toolfan.v1.MultiplexedEvent"> & {
  * Use `create(MultiplexedEventSchema)` to create a new message.
  */
 export const MultiplexedEventSchema: GenMessage<MultiplexedEvent> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 12);
+  messageDesc(file_toolfan_v1_executor, 15);
 
 /**
  * The status that ExecuteTurn would have refused the turn with. None of its calls ran.
@@ -418,7 +515,7 @@ export type Refusal = Message<"toolfan.v1.Refusal"> & {
  * Use `create(RefusalSchema)` to create a new message.
  */
 export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_executor, 13);
+  messageDesc(file_toolfan_v1_executor, 16);
 
 /**
  * Executes the tool calls of assistant turns.
@@ -495,6 +592,17 @@ export const ExecutorService: GenService<{
     methodKind: "unary";
     input: typeof ListToolsRequestSchema;
     output: typeof ListToolsResponseSchema;
+  },
+  /**
+   * Finds and mends what makes a provider reject a conversation or stop calling tools in parallel.
+   * INVALID_ARGUMENT if it is not an Anthropic conversation.
+   *
+   * @generated from rpc toolfan.v1.ExecutorService.CheckHistory
+   */
+  checkHistory: {
+    methodKind: "unary";
+    input: typeof CheckHistoryRequestSchema;
+    output: typeof CheckHistoryResponseSchema;
   },
   /**
    * Says which calls a turn holds, and runs none: for a caller that answers or approves some itself.
