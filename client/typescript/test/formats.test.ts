@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { type Content, GenerateContentResponse } from "@google/genai";
 import OpenAI from "openai";
+import { content, local, Worker } from "../src/index.js";
 import { startAll, startClient, startRelay, turnError } from "./support.js";
 
 const openAi = (body: object) =>
@@ -121,3 +122,12 @@ for (const [format, respond] of anthropic) {
     assert.deepEqual(lost.messages, (await fan.execute(response, { local: { charge } })).messages);
   });
 }
+
+test("bedrock-converse: an image comes as bytes, which is what AWS's SDK takes", async () => {
+  const gif = Buffer.from("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7", "base64");
+  await using fan = await local(new Worker().read({ name: "draw", run: () => content(gif) }));
+  const { messages } = await fan.execute([{ toolUse: { toolUseId: "a", name: "draw" } }]);
+  const image = { format: "gif", source: { bytes: gif } };
+  const toolResult = { toolUseId: "a", content: [{ image }] };
+  assert.deepEqual(messages, [{ role: "user", content: [{ toolResult }] }]);
+});
