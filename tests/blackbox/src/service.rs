@@ -153,7 +153,9 @@ impl Service {
     }
 
     pub async fn worker(&self, tools: impl IntoIterator<Item = Tool>) -> RunningWorker {
-        soon(Worker::new("sdk").tools(tools).start(self.back().server())).await.unwrap()
+        let worker = soon(Worker::new("sdk").tools(tools).start(self.back().server())).await;
+        self.replicas_agree().await;
+        worker.unwrap()
     }
 
     pub async fn raw_worker(
@@ -164,6 +166,16 @@ impl Service {
     }
 
     pub async fn raw_worker_with(&self, hello: toolfan_proto::Hello) -> RawWorker {
-        RawWorker::join(&self.back().server(), hello).await.unwrap()
+        let worker = RawWorker::join(&self.back().server(), hello).await.unwrap();
+        self.replicas_agree().await;
+        worker
+    }
+
+    /// A welcome waits only briefly for other replicas, which a busy machine can outlast.
+    async fn replicas_agree(&self) {
+        if let Some(back) = &self.back {
+            let (front, back) = (self.caller().await, back.caller().await);
+            until(async || front.listed().await == back.listed().await).await;
+        }
     }
 }

@@ -169,6 +169,20 @@ async fn one_namespace_cannot_use_up_the_server() {
 }
 
 #[tokio::test]
+async fn one_namespace_cannot_fill_the_record() {
+    let service = tenants("--max-record-bytes 400KB").start().await;
+    let mut red = worker(&service, "red_worker", &[write("save")]).await.unwrap();
+    let mut blue = worker(&service, "blue_worker", &[write("save")]).await.unwrap();
+    let save = |key| turn(["save"]).key(key);
+    let greedy = caller(&service, "red_caller").await;
+    let answer = "x".repeat(250_000);
+    tokio::join!(greedy.execute(save("first")), red.serve(&answer));
+    assert_refused(&greedy.refusal(save("second")).await, Code::ResourceExhausted, "record");
+    let modest = caller(&service, "blue_caller").await;
+    assert_eq!(tokio::join!(modest.execute(save("k")), blue.serve("saved")).0.texts(), ["saved"]);
+}
+
+#[tokio::test]
 async fn tokens_rotate_without_a_restart_and_open_streams_lose_their_right() {
     let setup = tenants("");
     let service = setup.start().await;

@@ -197,3 +197,13 @@ async fn a_fed_turn_and_the_same_turn_sent_whole_share_their_key() {
     assert_eq!(caller.execute(turn(calls).key("k")).await.texts(), ["once"]);
     worker.assert_idle(&caller).await;
 }
+
+#[tokio::test]
+async fn another_providers_stream_is_refused() {
+    let (_service, caller, _worker) = start().await;
+    let (feed, running) = caller.feed(options()).await;
+    let item = json!({"type": "function_call", "call_id": "c0", "name": "cat", "arguments": "{}"});
+    feed.send([json!({"type": "response.output_item.done", "item": item})]).await;
+    drop(feed);
+    assert_eq!(running.try_result().await.unwrap_err().code(), Code::InvalidArgument);
+}

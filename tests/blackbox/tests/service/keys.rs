@@ -197,13 +197,13 @@ async fn a_full_record_refuses_new_writes_and_forgets_no_key() {
 
 #[tokio::test]
 async fn a_key_is_free_again_after_its_retention() {
-    let service = serve("--key-retention 1s").await;
+    let service = serve("--key-retention 2s").await;
     let _worker = service.worker([echo(write("book"))]).await;
     let caller = service.caller().await;
     let began = std::time::Instant::now();
     let first = caller.execute(turn(["book"]).key("k")).await.turn_id;
     until(async || caller.execute(turn(["book"]).key("k")).await.turn_id != first).await;
-    assert!(began.elapsed().as_secs() >= 1);
+    assert!(began.elapsed().as_secs() >= 2);
 }
 
 #[tokio::test]

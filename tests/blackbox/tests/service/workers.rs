@@ -138,12 +138,7 @@ async fn a_slow_read_is_hedged_and_the_loser_is_cancelled() {
     let first = service.raw_worker(hedged()).await;
     let caller = service.caller().await;
     let mut workers = vec![first];
-    // The server has to learn what is usual for the tool.
-    let usual = caller.stream(turn(["look"; 60])).await;
-    for _ in 0..60 {
-        workers[0].serve("usual").await;
-    }
-    usual.result().await;
+    learn_what_is_usual(&caller, &mut workers[0]).await;
     workers.push(service.raw_worker(hedged()).await);
 
     let running = caller.stream(turn(["look"])).await;
@@ -187,4 +182,30 @@ async fn a_turn_that_is_held_for_returning_workers_can_be_cancelled() {
     stream.cancel(1);
     let (_, result) = stream.result().await;
     assert_eq!((result.results.len(), result.results[0].attempts), (1, 0));
+}
+
+#[tokio::test]
+async fn a_hedge_takes_only_a_free_slot() {
+    let service = serve("").await;
+    let look = Tool { hedge: true, ..read("look") };
+    let mut slow = service.raw_worker([look.clone()]).await;
+    let caller = service.caller().await;
+    learn_what_is_usual(&caller, &mut slow).await;
+    let mut full =
+        service.raw_worker_with(Hello { slots: 1, ..hello([look, read("probe")]) }).await;
+    let _occupying = caller.stream(turn(["probe"])).await;
+    let occupant = full.call().await;
+    let result = caller.execute(turn(["look"]).call_timeout(BRIEF)).await;
+    assert_eq!((result.outcomes(), result.results[0].attempts), (vec![TimedOut], 1));
+    full.reply(&occupant, "done").await;
+    full.assert_idle(&caller).await;
+}
+
+/// Hedging starts once the server has seen enough of the tool `look`.
+async fn learn_what_is_usual(caller: &Caller, worker: &mut RawWorker) {
+    let usual = caller.stream(turn(["look"; 60])).await;
+    for _ in 0..60 {
+        worker.serve("usual").await;
+    }
+    usual.result().await;
 }
