@@ -184,6 +184,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 log(method="started")
+time.sleep(QUIRKS.get("download", 0))
 if "http" in QUIRKS:
     endpoint = ThreadingHTTPServer(("127.0.0.1", QUIRKS.get("port", 0)), Handler)
     print("port", endpoint.server_port, flush=True)

@@ -32,6 +32,12 @@ def test_the_input_is_on_stdin_and_never_in_a_shell(serve):
         assert fan.execute(sent).results[0].text == output + "\n"
 
 
+def test_the_input_is_one_line(shell):
+    fan = shell('read -r line; printf %s "$line"')
+    (result,) = fan.execute(json.dumps(turn(("act", {"a": "b\nc"})), indent=2)).results
+    assert json.loads(result.text) == {"a": "b\nc"}
+
+
 def test_stderr_is_progress(shell, tmp_path):
     fan = shell("echo half way >&2; until [ -e finish ]; do sleep 0.01; done; printf done")
     seen = []

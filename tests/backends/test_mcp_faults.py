@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from backends.kit import answer, await_gone, call, names, toolfan, turn, write_config
+from backends.kit import CURRENT, answer, await_gone, call, names, toolfan, turn, write_config
 from support.process import Process, wait_until
 from support.server import BINARY
 
@@ -33,6 +33,13 @@ def test_noise_is_skipped_and_counted(serve, mock):
 
 def test_a_server_that_exits_on_the_probe_gets_the_older_handshake(serve, mock):
     answer(call(serve(mcp={"one": mock(exit_on_unknown=True).table}), "look"))
+
+
+def test_a_server_that_is_slower_than_the_probe_is_started_once(mock, tmp_path):
+    server = mock(version=CURRENT, download=10.5, one_thread=True)
+    config = write_config(tmp_path, mcp={"one": server.table | {"start_timeout": "1s"}})
+    assert "look" in toolfan("tools", "--config", config, "--start-timeout", "50s").stdout
+    assert len(server.heard("started")) == 1
 
 
 def test_a_server_that_hangs_at_start_delays_no_other(serve, mock):

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from backends.kit import answer, call, names, tool, toolfan, turn, write_config
+from support.nats import Nats
 from support.process import wait_until
 
 
@@ -107,3 +108,16 @@ def test_replicas_share_tools_and_keep_their_conversations(serve, mock, beside, 
         (pid,) = {answer(result)["pid"] for each in executed for result in each.results}
         used.add(pid)
     assert len(used) == 2
+
+
+def test_servers_on_separate_replicas_are_never_merged(serve, mock, beside, stack, tmp_path):
+    flags = ["--nats", stack.enter_context(Nats(tmp_path)).address]
+    here, there = serve([], flags=flags), serve([], flags=flags)
+    beside(here, "mcp", "--", *mock(label="first").command)
+    there.tools(wait_for=["look"])
+    other = mock(label="second", tools=[tool("look", read=True), tool("own")])
+    beside(there, "mcp", "--", *other.command)
+    here.tools(wait_for=["own"])
+    for fan in (here, there):
+        results = [call(fan, "look", conversation=str(number)) for number in range(10)]
+        assert {answer(result)["label"] for result in results} == {"first"}

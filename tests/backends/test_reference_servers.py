@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import toolfan
-from backends.kit import HERE, call, turn
+from backends.kit import CURRENT, HERE, call, names, turn
 from support.anthropic_rules import check_request
 from support.process import ROOT, Process, wait_until
 from support.server import BINARY, Server
@@ -163,3 +163,22 @@ def test_over_http_and_across_a_restart(serve, stack, tmp_path):
     first.kill()
     start()
     assert call(fan, "echo", {"message": "again"}).text == "Echo: again"
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_the_current_revision_on_the_official_sdk(serve, stack, transport):
+    table = {"command": sys.executable, "args": [HERE / "sdk_server.py", transport]}
+    if transport == "http":
+        process = stack.enter_context(Process(table["command"], *table["args"]))
+        running = wait_until(lambda: re.search(r"running on (\S+)", process.stderr))
+        table = {"url": f"{running[1]}/mcp"}
+    fan, seen = serve(["wait"], mcp={"sdk": table}), []
+
+    def cancel(progress):
+        seen.append((progress.message, progress.fraction))
+        fan.cancel(idempotency_key="k")
+
+    assert call(fan, "wait", idempotency_key="k", on_progress=cancel).outcome == "cancelled"
+    assert seen == [(CURRENT, 0.25)]
+    assert call(fan, "announce", {"number": 10**30 + 1}).text == str(10**30 + 1)
+    wait_until(lambda: call(fan, "announce", {"number": 0}) and "was_cancelled" in names(fan))

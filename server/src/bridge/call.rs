@@ -17,6 +17,11 @@ pub fn trace_fields(call: &Call) -> impl Iterator<Item = (&'static str, String)>
         .filter(|(_, value)| !value.is_empty())
 }
 
+/// The input as one line. In JSON a line break can only be white space.
+pub fn input_line(call: &Call) -> String {
+    call.input_json().replace(['\n', '\r'], " ")
+}
+
 /// Waits for the deadline, and for the server to have seen it pass: an answer before then would
 /// hide that the call timed out.
 pub async fn overdue(call: &Call) {

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use toolfan_client::{Call, Tool, ToolError};
 use toolfan_proto::{Content, Effect};
 
-use super::call::{overdue, trace_fields};
+use super::call::{input_line, overdue, trace_fields};
 use super::clipped::{Clipped, Lines};
 use super::process::{Group, Launch, Pipes};
 use super::{MOST_OUTPUT_BYTES, config::CommandTool, content};
@@ -58,7 +58,7 @@ async fn run(
 
     let feed = async move {
         // A command need not read its input.
-        let _ = stdin.write_all(format!("{}\n", call.input_json()).as_bytes()).await;
+        let _ = stdin.write_all((input_line(call) + "\n").as_bytes()).await;
     };
     let report = async {
         let mut lines = Lines::new(stderr, Clipped::new(1024, 0));

@@ -44,11 +44,14 @@ pub fn add(path: &Path, servers: &mut BTreeMap<String, McpServer>) -> anyhow::Re
         let file: File =
             serde_path_to_error::deserialize(&mut reader).map_err(|error| {
                 match error.path().iter().next() {
+                    _ if !error.inner().is_data() => {
+                        anyhow!("it is not valid JSON: {}", error.inner())
+                    }
                     None => anyhow!("{}", error.inner()),
                     Some(_) => anyhow!("`{}`: {}", error.path(), error.inner()),
                 }
             })?;
-        reader.end()?;
+        reader.end().context("it is not valid JSON")?;
         for (name, entry) in file.servers {
             if entry.disabled == Some(true) || entry.enabled == Some(false) {
                 servers.remove(&name);

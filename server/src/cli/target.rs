@@ -51,6 +51,9 @@ pub struct Target {
     /// Use an embedded server with the MCP servers of this mcpServers file
     #[arg(long, value_name = "FILE", conflicts_with = "server")]
     mcp_config: Option<PathBuf>,
+    /// The longest that an MCP server may take to start [default: its start_timeout, else 20s]
+    #[arg(long, value_parser = crate::config::positive_time, conflicts_with = "server")]
+    start_timeout: Option<Duration>,
     /// Use an embedded server with the demo tools
     #[arg(long, conflicts_with = "server")]
     demo: bool,
@@ -69,6 +72,9 @@ impl Target {
         let mut config = Config::load(self.config.as_deref(), None)?;
         config.settings.demo |= self.demo;
         config.backends.complete(self.mcp_config.as_deref())?;
+        for server in config.backends.mcp.values_mut() {
+            server.start_timeout = self.start_timeout.or(server.start_timeout);
+        }
         let (server, tokens) = Server::embedded(config, observer).await?;
         for failure in server.bridge.started().await.failures {
             eprintln!("toolfan: {}", crate::text::printable(&failure, 2000));

@@ -91,13 +91,20 @@ impl Session {
             } else {
                 let (started, pipe) = Process::start(&server.launch()?, wire.clone())?;
                 process = Some(started);
-                Link::open(pipe, wire, probe, false).await?
+                match Link::open(pipe.clone(), wire.clone(), probe, false).await {
+                    // After a slow download a server reads the probe, which `rmcp` has given up on,
+                    // and so refuses the older handshake behind it.
+                    Err(_) if probe && !wire.broken.is_cancelled() => {
+                        Link::open(pipe, wire, probe, false).await?
+                    }
+                    opened => opened?,
+                }
             };
             anyhow::Ok((link.list().await?, server.origin(&link)?, link))
         };
         let too_slow = |_| {
             anyhow!(
-                "it was not ready within {} (start_timeout)",
+                "it was not ready within {} (start_timeout, or --start-timeout)",
                 humantime::format_duration(server.start_timeout())
             )
         };

@@ -43,6 +43,7 @@ impl Process {
         let (mut group, Pipes { stdin, stdout, stderr }) = launch.start()?;
         let (stdin, gone) = (Arc::new(Mutex::new(Some(stdin))), CancellationToken::new());
         let lines = Lines::new(stdout, Clipped::new(MOST_MESSAGE_BYTES, END_BYTES));
+        let lines = Arc::new(Mutex::new(lines));
         let pipe = Pipe { wire: wire.clone(), stdin: stdin.clone(), lines, gone: gone.clone() };
         let broken = wire.broken.clone();
         let life = async move {
@@ -87,10 +88,11 @@ async fn long_gone(gone: &CancellationToken) {
     sleep(LAST_OUTPUT_WAIT).await;
 }
 
+#[derive(Clone)]
 pub struct Pipe {
     wire: Arc<Wire>,
     stdin: Arc<Mutex<Option<ChildStdin>>>,
-    lines: Lines<ChildStdout>,
+    lines: Arc<Mutex<Lines<ChildStdout>>>,
     gone: CancellationToken,
 }
 
@@ -129,10 +131,11 @@ impl Transport<RoleClient> for Pipe {
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        let mut lines = self.lines.lock().await;
         loop {
             let line = tokio::select! {
                 biased;
-                line = self.lines.next() => line,
+                line = lines.next() => line,
                 () = long_gone(&self.gone) => None,
             };
             let Some(line) = line else {

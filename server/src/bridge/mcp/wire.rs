@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use toolfan_client::Call;
 
-use crate::bridge::clipped::Clipped;
+use crate::bridge::{call::input_line, clipped::Clipped};
 use crate::text::printable;
 
 pub const MOST_MESSAGE_BYTES: usize = 32 << 20;
@@ -132,8 +132,7 @@ impl Wire {
         let mut params: Map<String, Value> =
             serde_json::from_value(envelope.remove("params").unwrap_or_default())?;
         params.remove("arguments");
-        // In JSON a line break can only be white space.
-        let input = RawValue::from_string(exchange.call.input_json().replace(['\n', '\r'], " "))?;
+        let input = RawValue::from_string(input_line(&exchange.call))?;
         let params = With { rest: &params, own: [("arguments", input)].into() };
         let line =
             serde_json::to_string(&With { rest: &envelope, own: [("params", params)].into() })?;
