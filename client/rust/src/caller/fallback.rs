@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use toolfan_proto::{ToolResult, turn_request::Turn};
+use toolfan_proto::{ToolResult, ToolUse, turn_request::Turn};
 
 const UNKNOWN: &str = "The connection to the tool service broke, so this call's outcome is unknown. \
     It may have taken effect: check before repeating it.";
@@ -17,6 +17,25 @@ struct Block {
     r#type: String,
     id: Option<String>,
     toolset_name: Option<String>,
+}
+
+/// The calls that an event of a stream begins, without names or inputs.
+pub fn begun_by(event: &str) -> impl Iterator<Item = ToolUse> {
+    #[derive(Deserialize, Default)]
+    struct Event {
+        content_block: Option<Block>,
+        message: Option<Message>,
+    }
+    let Event { content_block, message } = serde_json::from_str(event).unwrap_or_default();
+    let blocks =
+        content_block.into_iter().chain(message.into_iter().flat_map(|message| message.content));
+    blocks.filter(|block| block.r#type == "tool_use").filter_map(|block| {
+        Some(ToolUse {
+            id: block.id?,
+            toolset: block.toolset_name.unwrap_or_default(),
+            ..ToolUse::default()
+        })
+    })
 }
 
 /// None if the turn has no Anthropic call.

@@ -1,9 +1,10 @@
 //! One turn on its way to the server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, Stream, StreamExt};
+use parking_lot::Mutex;
 use tonic::{Code, Status, Streaming};
 use toolfan_proto::{cancel_turn_request::Turn as Named, turn_event::Event, turn_feed::Part, *};
 
@@ -75,6 +76,10 @@ impl<'a> Turn<'a> {
             }
         };
         self.prepare(link, false);
+        let written = Arc::new(Mutex::new(ToolUses::default()));
+        let noted = written.clone();
+        let events =
+            events.inspect(move |event| noted.lock().calls.extend(fallback::begun_by(event)));
         let parts = stream::once(std::future::ready(Part::Options(self.options.clone())))
             .chain(events.map(Part::EventJson));
         let request =
@@ -89,6 +94,7 @@ impl<'a> Turn<'a> {
         outcome.map_err(|status| {
             client.forget(&cell);
             let ran_nothing = is_refusal(&status);
+            self.turn = Some(turn_request::Turn::ToolUses(written.lock().clone()));
             self.failure(status, ran_nothing)
         })
     }
