@@ -271,7 +271,8 @@ impl Reader {
             slots = worker.slots,
             "worker joined"
         );
-        let service = service.clone();
+        let (service, namespace) = (service.clone(), namespace.clone());
+        namespace.note_returning(hello.returning);
         let connection = self.offer(worker, tools);
         for tool in self.waiting.iter().flat_map(|(_, offers)| &offers.held_back) {
             tracing::warn!(worker = &*self.name, tool = &*tool.key, "{}", origins::TAKEN);
