@@ -91,6 +91,13 @@ impl Bridge {
         started
     }
 
+    /// The backends whose tools are not known yet.
+    pub fn starting(&self) -> Vec<String> {
+        let statuses = self.crew.statuses.borrow();
+        let starting = statuses.iter().filter(|(_, status)| **status == Status::Starting);
+        starting.map(|(label, _)| label.clone()).collect()
+    }
+
     /// Lets running calls finish until `hurry` is ready, and then ends every process.
     pub async fn stop(&mut self, hurry: impl Future<Output = ()>) {
         self.crew.leaving.cancel();

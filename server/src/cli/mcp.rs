@@ -48,7 +48,7 @@ pub struct Args {
     /// The longest that a call may take
     #[arg(long, value_parser = positive_time)]
     timeout: Option<Duration>,
-    /// The longest that a server may take to start [default: 20s]
+    /// The longest that a server may take to start [default: 20s, or 90s for npx, uvx and the like]
     #[arg(long, value_parser = positive_time)]
     start_timeout: Option<Duration>,
 }

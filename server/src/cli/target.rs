@@ -4,10 +4,14 @@ use std::{path::PathBuf, time::Duration};
 
 use toolfan_client::Client;
 
+use crate::{bridge::Bridge, text::printable};
 use crate::{config::Config, server::Server, telemetry::Observer};
 
 /// A person is waiting, so a server that is down is reported soon.
 const PATIENCE: Duration = Duration::from_millis(500);
+
+/// How long backends may take to start before that person is told of them.
+const SILENT_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Remote {
@@ -51,7 +55,7 @@ pub struct Target {
     /// Use an embedded server with the MCP servers of this mcpServers file
     #[arg(long, value_name = "FILE", conflicts_with = "server")]
     mcp_config: Option<PathBuf>,
-    /// The longest that an MCP server may take to start [default: its start_timeout, else 20s]
+    /// The longest that an MCP server may take to start [default: its start_timeout]
     #[arg(long, value_parser = crate::config::positive_time, conflicts_with = "server")]
     start_timeout: Option<Duration>,
     /// Use an embedded server with the demo tools
@@ -76,14 +80,22 @@ impl Target {
             server.start_timeout = self.start_timeout.or(server.start_timeout);
         }
         let (server, tokens) = Server::embedded(config, observer).await?;
-        for failure in server.bridge.started().await.failures {
-            eprintln!("toolfan: {}", crate::text::printable(&failure, 2000));
-        }
+        await_backends(&server.bridge).await;
         let outcome = work(Client::new(
             toolfan_client::Server::new(server.address.to_string()).token(tokens.caller),
         ))
         .await;
         server.shut_down(async {}).await;
         outcome
+    }
+}
+
+async fn await_backends(bridge: &Bridge) {
+    let is_slow = tokio::time::timeout(SILENT_WAIT, bridge.started()).await.is_err();
+    if is_slow && console::user_attended_stderr() {
+        eprintln!("toolfan: waiting for {}", printable(&bridge.starting().join(", "), 500));
+    }
+    for failure in bridge.started().await.failures {
+        eprintln!("toolfan: {}", printable(&failure, 2000));
     }
 }

@@ -11,6 +11,10 @@ use crate::bridge::{McpServer, endpoint::Endpoint, process::Launch};
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// These may have to download the server first.
+const INSTALLERS: [&str; 8] = ["bunx", "docker", "npx", "pipx", "pnpm", "podman", "uv", "uvx"];
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(90);
+
 pub struct Session {
     pub link: Arc<Link>,
     pub tools: Vec<rmcp::model::Tool>,
@@ -20,8 +24,10 @@ pub struct Session {
 }
 
 impl McpServer {
-    pub(super) fn start_timeout(&self) -> Duration {
-        self.start_timeout.unwrap_or(START_TIMEOUT)
+    fn start_timeout(&self) -> Duration {
+        let program = self.launch().map(|launch| launch.program).unwrap_or_default();
+        let installs = INSTALLERS.iter().any(|name| Path::new(&program).ends_with(name));
+        self.start_timeout.unwrap_or(if installs { INSTALL_TIMEOUT } else { START_TIMEOUT })
     }
 
     fn launch(&self) -> anyhow::Result<Launch> {
