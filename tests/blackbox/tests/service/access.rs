@@ -7,7 +7,7 @@ use tonic_reflection::pb::v1::{
 };
 use toolfan_blackbox::*;
 use toolfan_client::Server;
-use toolfan_proto::{ListToolsRequest, Tool, TurnOptions};
+use toolfan_proto::{CheckHistoryRequest, ListToolsRequest, Tool, TurnOptions};
 
 /// Each is a namespace, a role and further settings. Its token is [`token`] of its name.
 const CREDENTIALS: [(&str, &str, &str, &str); 6] = [
@@ -72,8 +72,13 @@ async fn no_rpc_answers_without_the_right_token() {
             stranger.list(ListToolsRequest::default()).await.err(),
             stranger.stub().inspect_turn(stranger.request(save())).await.err(),
             stranger.describe().await.err(),
+            stranger
+                .stub()
+                .check_history(stranger.request(CheckHistoryRequest::default()))
+                .await
+                .err(),
         ];
-        assert_eq!(denials.map(|denial| denial.map(|status| status.code())), [Some(code); 9]);
+        assert_eq!(denials.map(|denial| denial.map(|status| status.code())), [Some(code); 10]);
     }
     let tokenless = RawWorker::join(&service.back().server(), hello([write("save")])).await;
     assert_eq!(tokenless.unwrap_err().code(), Code::Unauthenticated);

@@ -141,6 +141,26 @@ async fn a_broken_turn_without_a_key_still_yields_a_full_reply() {
 }
 
 #[tokio::test]
+async fn a_broken_feed_still_yields_a_full_reply() {
+    let service = serve("").await;
+    let mut worker = service.raw_worker([write("book")]).await;
+    let relay = Relay::to(&service.front.address).await;
+    let events = event::opening(&["book", "book"]).into_iter().chain(event::ending("tool_use"));
+    let events = stream::iter(events).map(|event| event.to_string());
+    let fed = Client::new(Server::new(&relay.address)).streamed_turn().feed(events);
+    let (outcome, ()) = tokio::join!(soon(fed), async {
+        worker.call().await;
+        relay.cut();
+    });
+    let Err(Error::Broken { messages_json: Some(reply), .. }) = outcome else {
+        panic!("{outcome:?}")
+    };
+    let blocks = serde_json::from_str::<Value>(&reply).unwrap()[0]["content"].take();
+    assert_eq!([&blocks[0]["tool_use_id"], &blocks[1]["tool_use_id"]], ["c0", "c1"]);
+    assert_says(blocks[0].to_string(), "may have taken effect");
+}
+
+#[tokio::test]
 async fn a_server_that_lost_the_record_never_gets_to_run_the_turn_again() {
     for kind in 0..2 {
         let (mut old, new) = (setup("").single().await, setup("").single().await);

@@ -37,6 +37,13 @@ async fn a_typed_tool_gets_its_schema_and_its_input_from_its_type() {
 }
 
 #[tokio::test]
+async fn a_tool_may_take_no_input() {
+    let service = serve("").await;
+    let _worker = service.worker([Tool::read("now", "The time.", async |(), _| Ok("noon"))]).await;
+    assert_eq!(service.caller().await.execute(turn(["now"])).await.texts(), ["noon"]);
+}
+
+#[tokio::test]
 async fn errors_panics_and_oversized_results_fail_only_their_own_call() {
     let service = serve("--max-request-bytes 100KiB").await;
     let crash = |spec| Tool::raw(spec, async |_| -> Result<(), _> { panic!("PRIVATE") });
