@@ -109,3 +109,12 @@ def test_a_running_command_ends_with_toolfan(shell, tmp_path, end):
         running = pids(tmp_path)
         getattr(fan.service, end)()
         await_gone(*running)
+
+
+@pytest.mark.parametrize("attempt", range(8))
+def test_a_command_ends_even_if_toolfan_dies_as_it_starts(shell, tmp_path, attempt):
+    fan = shell("echo $$ > pids; kill -9 $PPID; exec sleep 300")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(call, fan, "act")
+        fan.service.wait()
+        await_gone(*pids(tmp_path))

@@ -2,6 +2,8 @@
 
 mod watchdog;
 
+use std::fs::File;
+use std::os::{fd::OwnedFd, unix::fs::MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -90,17 +92,22 @@ impl Launch {
         let mut command = Command::new(program);
         command.args(&self.args).current_dir(cwd).process_group(0);
         command.env_clear().envs(inherited).envs(self.env.iter().cloned());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (reader, writer) = std::io::pipe()?;
+        let reader = File::from(OwnedFd::from(reader));
+        let (inode, stdin) =
+            (reader.metadata()?.ino(), ChildStdin::from_std(OwnedFd::from(writer).into())?);
+        command.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped());
 
-        watchdog::prepare();
-        let mut leader = command.spawn().with_context(|| match self.program.contains(' ') {
-            true => format!("cannot run {:?} (its arguments go in `args`)", self.program),
-            false => format!("cannot run {:?}", self.program),
+        let (mut leader, id) = watchdog::watch(inode, || {
+            let leader = command.spawn().with_context(|| match self.program.contains(' ') {
+                true => format!("cannot run {:?} (its arguments go in `args`)", self.program),
+                false => format!("cannot run {:?}", self.program),
+            })?;
+            let id = Pid::from_raw(leader.id().context("the child has no id")? as i32);
+            Ok((leader, id))
         })?;
-        let id = Pid::from_raw(leader.id().context("the child has no id")? as i32);
-        watchdog::add(id);
-        let pipes = leader.stdin.take().zip(leader.stdout.take()).zip(leader.stderr.take());
-        let ((stdin, stdout), stderr) = pipes.context("the child has no pipes")?;
+        let (stdout, stderr) =
+            leader.stdout.take().zip(leader.stderr.take()).context("the child has no pipes")?;
         Ok((Group { leader, id, is_gone: false }, Pipes { stdin, stdout, stderr }))
     }
 }

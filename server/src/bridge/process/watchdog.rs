@@ -6,11 +6,12 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 use parking_lot::Mutex;
 
 use super::{GRACE, POLL};
@@ -22,23 +23,20 @@ struct Watched {
     watchdog: Option<Child>,
 }
 
-/// Starts the watchdog if need be, so that a new child is not unwatched for that long.
-pub fn prepare() {
+/// Starts a child that leads a group and reads the pipe with the inode `stdin`.
+///
+/// The child may be well under way before its id is known here, so the pipe is announced first.
+pub fn watch<T>(
+    stdin: u64,
+    spawn: impl FnOnce() -> anyhow::Result<(T, Pid)>,
+) -> anyhow::Result<(T, Pid)> {
     let mut watched = WATCHED.lock();
-    if watched.watchdog.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
-        return;
-    }
-    let started = start().inspect_err(|error| {
-        tracing::warn!(%error, "cannot start the watchdog: children may outlive a SIGKILL");
-    });
-    watched.watchdog = started.ok();
-    watched.groups.clone().into_iter().for_each(|group| watched.tell('+', group));
-}
-
-pub fn add(group: Pid) {
-    let mut watched = WATCHED.lock();
+    watched.prepare();
+    watched.tell('?', stdin);
+    let (child, group) = spawn()?;
     watched.groups.insert(group);
     watched.tell('+', group);
+    Ok((child, group))
 }
 
 pub fn remove(group: Pid) {
@@ -48,10 +46,21 @@ pub fn remove(group: Pid) {
 }
 
 impl Watched {
+    fn prepare(&mut self) {
+        if self.watchdog.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None))) {
+            return;
+        }
+        let started = start().inspect_err(|error| {
+            tracing::warn!(%error, "cannot start the watchdog: children may outlive a SIGKILL");
+        });
+        self.watchdog = started.ok();
+        self.groups.clone().into_iter().for_each(|group| self.tell('+', group));
+    }
+
     /// A watchdog that has died is replaced at the next start.
-    fn tell(&mut self, change: char, group: Pid) {
+    fn tell(&mut self, change: char, subject: impl std::fmt::Display) {
         if let Some(pipe) = self.watchdog.as_mut().and_then(|child| child.stdin.as_mut()) {
-            let _ = pipe.write_all(format!("{change}{group}\n").as_bytes());
+            let _ = pipe.write_all(format!("{change}{subject}\n").as_bytes());
         }
     }
 }
@@ -68,8 +77,9 @@ fn start() -> io::Result<Child> {
 
 /// The watchdog's whole life.
 pub fn watch_groups() {
-    let mut groups = BTreeSet::new();
+    let (mut groups, mut announced) = (BTreeSet::new(), None);
     for line in io::stdin().lines().map_while(Result::ok) {
+        announced = line.strip_prefix('?').map(str::to_owned);
         // To `killpg`, 0 and 1 mean much more than one group.
         match line.parse::<i32>() {
             Ok(added @ 2..) => groups.insert(Pid::from_raw(added)),
@@ -77,6 +87,7 @@ pub fn watch_groups() {
             _ => continue,
         };
     }
+    groups.extend(announced.iter().flat_map(|pipe| leaders_reading(pipe)));
     groups.retain(|group| killpg(*group, Signal::SIGTERM).is_ok());
     let asked = Instant::now();
     while !groups.is_empty() && asked.elapsed() < GRACE {
@@ -86,4 +97,14 @@ pub fn watch_groups() {
     for group in groups {
         let _ = killpg(group, Signal::SIGKILL);
     }
+}
+
+/// The leaders of groups whose stdin is this pipe. Only Linux tells.
+fn leaders_reading(inode: &str) -> impl Iterator<Item = Pid> {
+    let pipe = PathBuf::from(format!("pipe:[{inode}]"));
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |process| {
+        let id = Pid::from_raw(process.file_name().to_str()?.parse().ok()?);
+        let reads_it = process.path().join("fd/0").read_link().ok()? == pipe;
+        (reads_it && getpgid(Some(id)) == Ok(id)).then_some(id)
+    })
 }
