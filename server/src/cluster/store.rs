@@ -70,7 +70,11 @@ impl Store {
         if wanted.num_replicas == 0 {
             wanted.num_replicas = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
         }
-        let stream = self.jetstream.get_or_create_stream(wanted.clone()).await?;
+        let stream = match self.jetstream.get_or_create_stream(wanted.clone()).await {
+            Ok(stream) => stream,
+            // Another replica may have created it in the same moment, under its own id.
+            Err(error) => self.jetstream.get_stream(&wanted.name).await.map_err(|_| error)?,
+        };
         let info = stream.cached_info();
         anyhow::ensure!(
             info.cluster

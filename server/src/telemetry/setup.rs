@@ -72,15 +72,17 @@ impl Telemetry {
         // Each layer has its own filter, so that the log level has no bearing on spans.
         let spans = tracer.as_ref().map(|provider| {
             let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("toolfan"));
-            let lean = layer
+            layer
                 .with_location(false)
                 .with_threads(false)
                 .with_target(false)
-                .with_tracked_inactivity(false);
-            lean.with_filter(filter_fn(|site| {
-                site.is_span() && site.target().starts_with("toolfan")
-            }))
+                .with_tracked_inactivity(false)
         });
+        // Outside the option, since an absent layer without a filter would enable every span.
+        let exporting = tracer.is_some();
+        let spans = spans.with_filter(filter_fn(move |site| {
+            exporting && site.is_span() && site.target().starts_with("toolfan")
+        }));
         let level = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(log_level));
         // Libraries log whole messages below this level, and with them inputs and outputs.
         let safe = filter_fn(|site| {

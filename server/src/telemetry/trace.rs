@@ -25,8 +25,8 @@ impl Trace {
         }
         let caller = trace::extract(traceparent, tracestate);
         let context = match span.set_parent(caller.clone()) {
-            Ok(()) if !span.is_disabled() => span.context(),
-            _ => caller,
+            Ok(()) => span.context(),
+            Err(_) => caller,
         };
         Self { context: context.span().span_context().clone(), span }
     }
