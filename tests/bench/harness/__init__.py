@@ -1,0 +1,1 @@
+"""Runs the setups side by side, and reports."""

@@ -1,0 +1,54 @@
+"""Measures toolfan beside its peers. A full run also rewrites the manual's figures and chart."""
+
+import argparse
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from support.certificates import write_certificates
+from support.process import ROOT
+
+from . import chart, report
+from .groups import groups
+from .results import Results
+
+
+def main(certificates: Path) -> str | None:
+    parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
+    names = ",".join(groups(0, certificates))
+    parser.add_argument("--only", default=names, metavar="NAME,...", help=f"of {names}")
+    parser.add_argument("--quick", action="store_true", help="one short run of each setup")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each setup")
+    parser.add_argument("--seconds", type=float, default=0.5, help="time for each load in Rust")
+    parser.add_argument("--docs", type=Path, help="rewrite the benchmark.md of this folder")
+    options = parser.parse_args()
+    repeats, seconds = (1, 0.3) if options.quick else (options.repeats, options.seconds)
+    known, wanted = groups(seconds, certificates), options.only.split(",")
+    if unknown := set(wanted) - known.keys():
+        parser.error(f"no group is called {', '.join(unknown)}; there are {names}")
+    chosen = {name: known[name] for name in wanted}
+    is_whole = len(chosen) == len(known)
+    if options.docs and not is_whole:
+        parser.error("--docs needs every group, since the page is of one run")
+
+    write_certificates(certificates)
+    results = Results()
+    for name, group in chosen.items():
+        results.measure(name, group, repeats)
+    sections = {
+        "figures": report.figures(chosen, results),
+        "targets": report.targets(chosen, results),
+        "machine": report.machine(repeats),
+    }
+    print(*sections.values(), sep="\n\n")
+    if results.failures:
+        return "\n".join(["These setups failed:", *results.failures])
+    if options.docs or (is_whole and not options.quick):
+        docs = options.docs or ROOT / "docs"
+        report.rewrite(docs / "benchmark.md", sections)
+        chart.draw(chosen, results, docs / "benchmark.svg")
+    return None
+
+
+with TemporaryDirectory() as folder:
+    sys.exit(main(Path(folder)))
