@@ -11,17 +11,17 @@ from .results import Results
 
 OURS, THEIRS, INK = "#2563eb", "#a8b0bd", "#1f2430"
 PANELS = [
-    ("Wait after the model's last token, ms (less is better)", "feed", g.SLOWEST_FIRST),
-    ("99th percentile of 8 hedged reads, ms (less is better)", "hedge", g.TAIL),
-    ("Python: turns of 3 calls a second", "python", g.RATE),
-    ("Rust: turns of 3 calls a second", "relays", g.RATE),
+    ("Wait after the model's last token, ms\n(less is better)", "feed", g.SLOWEST_FIRST),
+    ("99th percentile of 8 hedged reads, ms\n(less is better)", "hedge", g.TAIL),
+    ("Python, turns of 3 calls a second\n(more is better)", "python", g.RATE),
+    ("Rust, turns of 3 calls a second\n(more is better)", "relays", g.RATE),
 ]
 
 
 def draw(groups: dict[str, g.Group], results: Results, path: Path) -> None:
     # The fixed salt and the missing date make the same figures give the same file.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "toolfan", "font.size": 9})
-    figure = Figure(figsize=(10, 4.4), layout="constrained")
+    figure = Figure(figsize=(10, 4.8), layout="constrained")
     panels = figure.subplots(2, 2, height_ratios=[2, 8])
     for axes, (title, name, column) in zip(panels.flat, PANELS, strict=True):
         medians = {setup: results.median(name, setup, column) for setup in groups[name].setups}
