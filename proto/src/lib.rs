@@ -1,5 +1,6 @@
 //! The messages, clients and servers of the `toolfan.v1` gRPC API.
 
+mod codec;
 #[allow(missing_docs, clippy::large_enum_variant)]
 mod generated {
     tonic::include_proto!("toolfan.v1");

@@ -12,7 +12,7 @@ use toolfan_proto::{Effect, Tool};
 
 use super::{portable, tool_key};
 use crate::format::{Declaration, batch};
-use crate::text::clip;
+use crate::{text::clip, turn::LONGEST_TIMEOUT};
 
 const MOST_BYTES: usize = 1 << 20;
 
@@ -46,6 +46,7 @@ pub struct Definition {
     pub timeout: Option<Duration>,
     /// None for a tool that the provider defines.
     pub(super) validator: Option<Validator<JsonText>>,
+    pub(super) has_recursive_union: bool,
     listed_schema: Option<Result<Value, String>>,
     extra: Map<String, Value>,
     since: AtomicU64,
@@ -67,7 +68,7 @@ impl Definition {
                 .ok_or("timeout must be positive")
         });
         let extra = read_extra(&spec.extra_json)?;
-        let (mut validator, mut listed_schema) = (None, None);
+        let (mut validator, mut listed_schema, mut has_recursive_union) = (None, None, false);
         if !spec.input_schema_json.is_empty() {
             let schema: Value = serde_json::from_str(&spec.input_schema_json)
                 .map_err(|error| format!("the schema is not valid JSON: {error}"))?;
@@ -75,6 +76,7 @@ impl Definition {
             if !portable::admits_objects(&schema) {
                 return Err("the schema must describe an object".into());
             }
+            has_recursive_union = super::recursion::has_recursive_union(&schema);
             let listed = portable::convert(schema, compiled.draft());
             listed_schema = Some(check_listed(listed, &extra));
             validator = Some(compiled);
@@ -84,10 +86,11 @@ impl Definition {
         Ok(Self {
             key: tool_key(&spec.toolset, &spec.name).into(),
             digest: u128::from_le_bytes(std::array::from_fn(|index| digest.as_bytes()[index])),
-            timeout: timeout.transpose()?,
+            timeout: timeout.transpose()?.map(|timeout| timeout.min(LONGEST_TIMEOUT)),
             since: AtomicU64::new(now.as_micros() as u64),
             spec,
             validator,
+            has_recursive_union,
             listed_schema,
             extra,
         })

@@ -12,6 +12,9 @@ const MOST_KEYS: usize = 64;
 /// Listing every error takes memory in proportion to the input, so large ones get the first alone.
 const LIST_ERRORS_BELOW: usize = 16 << 10;
 
+/// Explaining a failure under a recursive union visits every branch at every level.
+const EXPLAINED_UNION_DEPTH: usize = 4;
+
 /// Whether each definition, by its digest, accepts an input.
 #[derive(Debug, Clone, Default)]
 pub struct Verdicts(SmallVec<[(u128, bool); 1]>);
@@ -87,6 +90,9 @@ impl Definition {
     }
 
     fn objections(&self, input: JsonTextNode, size: usize) -> String {
+        if self.has_recursive_union && is_deeper(input, EXPLAINED_UNION_DEPTH) {
+            return "one of its nested values does not match the schema".into();
+        }
         let errors: Vec<_> = match &self.validator {
             Some(validator) if size < LIST_ERRORS_BELOW => {
                 validator.iter_errors(input).take(3).collect()
@@ -154,18 +160,6 @@ fn follow<'a>(input: JsonTextNode<'a>, pointer: &str) -> Option<JsonTextNode<'a>
     })
 }
 
-/// `7`, `7.0` and `"7"` name the same thing, and so do integers too long to tell apart as floats.
 fn key_text(key: JsonTextNode<'_>) -> Option<std::borrow::Cow<'_, str>> {
-    let text = key.as_string();
-    let number = match &text {
-        Some(text) if text.starts_with(|first: char| first.is_ascii_digit() || first == '-') => {
-            text.parse().ok()
-        }
-        Some(_) => None,
-        None => key.to_value().as_f64(),
-    };
-    number
-        .filter(|number: &f64| number.is_finite())
-        .map(|number| number.to_string().into())
-        .or(text)
+    key.as_string().or_else(|| Some(key.to_value().as_f64()?.to_string().into()))
 }

@@ -204,7 +204,7 @@ impl State {
                 }
                 _ => {
                     session.attempts.remove(&id);
-                    if let Some(index) = session.unsent.iter().rposition(|unsent| *unsent == id) {
+                    if let Ok(index) = session.unsent.binary_search(&id) {
                         session.unsent.remove(index);
                     }
                 }

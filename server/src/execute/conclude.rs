@@ -20,6 +20,9 @@ const CLOSING_WAIT: Duration = Duration::from_secs(2);
 /// What that may take of the margin that a turn's deadline leaves before its RPC's.
 const CLOSING_GRACE: Duration = Duration::from_millis(20);
 
+const IMAGE_WAIT: Duration = Duration::from_secs(60);
+const STOPPED_IMAGE_WAIT: Duration = Duration::from_millis(500);
+
 impl Run {
     /// Always ends with one result for each call.
     pub async fn finish(&mut self) -> TurnResult {
@@ -63,7 +66,7 @@ impl Run {
     }
 
     async fn run_steps(&mut self) -> Result<(), Fenced> {
-        let mut closing_until = None;
+        let (mut closing_until, mut stopped_until) = (None, None);
         poll_fn(|context| {
             loop {
                 self.advance(context)?;
@@ -71,7 +74,11 @@ impl Run {
                     return Poll::Pending;
                 }
                 if self.preparing > 0 {
-                    std::task::ready!(self.poll_timer(self.options.deadline, context));
+                    stopped_until = stopped_until
+                        .or_else(|| self.machine.stopped().map(|_| self.image_deadline()));
+                    std::task::ready!(
+                        self.poll_timer(stopped_until.unwrap_or(self.options.deadline), context)
+                    );
                     self.abandon_images();
                     continue;
                 }
@@ -92,7 +99,7 @@ impl Run {
     /// writes that this one did not. A caller who has sent the turn only once will not cause that.
     fn answer_without_record(&mut self) {
         if let Some(journal) = self.journal.take() {
-            journal.close_later();
+            journal.close_later(&self.parts);
         }
         for index in 0..self.steps.len() {
             let (step, ending) = (&mut self.steps[index], &self.parts[index].ending);
@@ -105,6 +112,12 @@ impl Run {
                 self.adopt_unreported(index, Outcome::WorkerLost);
             }
         }
+    }
+
+    /// A turn that was cancelled, or whose server is shutting down, gives its images only a moment.
+    fn image_deadline(&self) -> Instant {
+        let wait = if self.machine.stopped().is_some() { STOPPED_IMAGE_WAIT } else { IMAGE_WAIT };
+        self.options.deadline.min(Instant::now() + wait)
     }
 
     pub(super) fn abandon_images(&mut self) {
@@ -129,14 +142,13 @@ impl Run {
         let all: Vec<usize> =
             self.parts.iter().flat_map(|part| sizes(&part.ending.output)).collect();
         let text = self.parts.iter().map(|part| part.ending.output.text_size() + 256).sum();
+        let until = self.image_deadline();
         let share = reply::fair_share(all.into_iter(), self.options.budget.room_for_images(text));
         for output in self.parts.iter_mut().map(|part| &mut part.ending.output) {
             if sizes(output).iter().any(|size| *size > share)
-                && let Ok(smaller) = timeout_at(
-                    self.options.deadline,
-                    image::prepare(output.clone(), share.saturating_sub(256)),
-                )
-                .await
+                && let Ok(smaller) =
+                    timeout_at(until, image::prepare(output.clone(), share.saturating_sub(256)))
+                        .await
             {
                 *output = smaller;
             }
@@ -260,7 +272,7 @@ impl Drop for Run {
         self.withdraw_all();
         self.leave();
         if let Some(journal) = self.journal.take().filter(|journal| !journal.is_closed()) {
-            journal.close_later();
+            journal.close_later(&self.parts);
         }
     }
 }

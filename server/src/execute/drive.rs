@@ -51,8 +51,14 @@ impl Run {
             {
                 journal.close();
             }
+            // No entry may free the calls that wait for a write before it holds that write's result.
+            let is_pending = |step: &Step| step.preparing && step.plan.write;
+            let journal = self
+                .journal
+                .as_mut()
+                .filter(|_| self.preparing == 0 || !self.steps.iter().any(is_pending));
             if let Some(Poll::Ready(freed)) =
-                self.journal.as_mut().map(|journal| journal.poll(context))
+                journal.map(|journal| journal.poll(context, &self.parts))
             {
                 self.submit(freed?, now);
                 continue;
@@ -262,6 +268,11 @@ impl Run {
         self.images.spawn(async move {
             inbox.post(Signal::Prepared(index, image::prepare(output, most_bytes).await))
         });
+        if self.steps[index].plan.write
+            && let Some(journal) = &mut self.journal
+        {
+            journal.expect_write();
+        }
         self.steps[index].preparing = true;
         self.preparing += 1;
     }
@@ -277,7 +288,7 @@ impl Run {
         self.keep_within_budget(index);
         let ending = &self.parts[index].ending;
         if let Some(journal) = &mut self.journal {
-            journal.note(index, ending, self.steps[index].plan.write);
+            journal.note(index, self.steps[index].plan.write);
         }
         self.followers
             .iter()
@@ -314,6 +325,12 @@ impl Run {
         let budget = self.options.budget.text.min(self.options.budget.response / 2);
         let output = &mut self.parts[index].ending.output;
         output.cut_to(budget);
+        // Images may still shrink to share the response, but a file that cannot fit now never will.
+        let (room, response) = (self.attachment_room, self.options.budget.response);
+        reply::omit_attachments(output, &mut self.attachment_room, response);
+        if self.attachment_room < room {
+            self.permit.charge((room - self.attachment_room) / 2);
+        }
         let size = output.text_held();
         self.text_held += size;
         if size > 1024 {

@@ -83,7 +83,7 @@ impl Run {
         if let Some(journal) = &mut self.journal {
             let early =
                 self.steps.iter().enumerate().filter(|(_, step)| step.ended && !step.preparing);
-            early.for_each(|(index, _)| journal.note(index, &self.parts[index].ending, false));
+            early.for_each(|(index, _)| journal.note(index, false));
         }
         Ok(())
     }

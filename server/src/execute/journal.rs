@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use toolfan_proto::{Position, ToolResult};
 
 use crate::record::{Address, Entry, FORMAT_VERSION, Record};
-use crate::reply::{Ending, Output};
+use crate::reply::{Ending, Output, Part};
 
 /// How long a turn that has been answered keeps trying to close its log.
 const CLOSING_EFFORT: Duration = Duration::from_secs(120);
@@ -28,6 +28,8 @@ pub struct Journal {
     pub next: Address,
     runner: u64,
     unsent: Entry,
+    /// Steps whose results belong in the unsent entry.
+    ended: Vec<usize>,
     /// The unsent entry has a write's result.
     urgent: bool,
     waiting: Vec<Held>,
@@ -44,6 +46,7 @@ impl Journal {
             next,
             runner,
             unsent,
+            ended: Vec::new(),
             urgent: false,
             waiting,
             appending: None,
@@ -63,10 +66,23 @@ impl Journal {
         must_wait
     }
 
-    pub fn note(&mut self, step: usize, ending: &Ending, write: bool) {
-        let summary = ending.summary("", "", Position { call: step as u32, invocation: None });
-        self.unsent.results.push(ToolResult { content: ending.output.content.clone(), ..summary });
+    /// The step's ending is copied only when an entry is written, by when it may have been cut.
+    pub fn note(&mut self, step: usize, write: bool) {
+        self.ended.push(step);
         self.urgent |= write;
+    }
+
+    /// A write has ended whose result is not ready to be noted yet.
+    pub fn expect_write(&mut self) {
+        self.urgent = true;
+    }
+
+    fn copy_results(&mut self, parts: &[Part]) {
+        self.unsent.results.extend(self.ended.drain(..).map(|step| {
+            let ending = &parts[step].ending;
+            let summary = ending.summary("", "", Position { call: step as u32, invocation: None });
+            ToolResult { content: ending.output.content.clone(), ..summary }
+        }));
     }
 
     pub fn close(&mut self) {
@@ -78,10 +94,15 @@ impl Journal {
     }
 
     /// Ready with the steps that an append has set free.
-    pub fn poll(&mut self, context: &mut Context) -> Poll<Result<Vec<Held>, Fenced>> {
+    pub fn poll(
+        &mut self,
+        context: &mut Context,
+        parts: &[Part],
+    ) -> Poll<Result<Vec<Held>, Fenced>> {
         if self.appending.is_none()
             && (self.urgent || self.unsent.closes || !self.waiting.is_empty())
         {
+            self.copy_results(parts);
             let entry = Entry {
                 version: FORMAT_VERSION,
                 runner: self.runner,
@@ -101,12 +122,14 @@ impl Journal {
     }
 
     /// Goes on closing the log after the turn has been answered.
-    pub fn close_later(mut self) {
+    pub fn close_later(mut self, parts: &[Part]) {
+        self.copy_results(parts);
         self.close();
         tokio::spawn(tokio::time::timeout(CLOSING_EFFORT, async move {
             while !self.is_closed()
-                && std::future::poll_fn(|context| self.poll(context)).await.is_ok()
-            {}
+                && std::future::poll_fn(|context| self.poll(context, &[])).await.is_ok()
+            {
+            }
         }));
     }
 }

@@ -76,7 +76,10 @@ impl Run {
         }
         self.leading = true;
 
-        let writes = self.steps.iter().any(|step| step.plan.write && step.work.is_some());
+        // A write that is refused now counts too, since a repeat might find a worker that takes it.
+        let writes = self.steps.iter().any(|step| {
+            step.plan.write && !matches!(step.plan.fate, crate::turn::Fate::Ended { .. })
+        });
         let at = Address { key, turn_id: self.id, index: 0 };
         let within = |wait| self.options.deadline.min(Instant::now() + wait);
         let (record, first) = match record {
@@ -107,23 +110,10 @@ impl Run {
             }
             None if writes => return Err(Refusal::RecordUnreachable),
             None => return Ok(()),
-            Some(record) => {
-                // A tool that is missing here and now may be a write that an earlier attempt ran.
-                let unsure = self.scope.service.peers.get().is_some()
-                    && self.parts.iter().any(|part| {
-                        matches!(part.ending.outcome, Outcome::UnknownTool | Outcome::Unavailable)
-                    });
-                match timeout_at(
-                    within(if unsure { OPENING_WAIT } else { LOOKUP_WAIT }),
-                    record.read(at),
-                )
-                .await
-                {
-                    Ok(Ok(Some(first))) => (record, first),
-                    Ok(Err(_)) | Err(_) if unsure => return Err(Refusal::RecordUnreachable),
-                    _ => return Ok(()),
-                }
-            }
+            Some(record) => match timeout_at(within(LOOKUP_WAIT), record.read(at)).await {
+                Ok(Ok(Some(first))) => (record, first),
+                _ => return Ok(()),
+            },
         };
         self.resume(key, fingerprint, record, first)
     }

@@ -36,6 +36,9 @@ use crate::service::Scope;
 use crate::telemetry::Trace;
 use crate::turn::{Action, Turn};
 
+/// Bounds what one turn holds, and adds to the record, before its images are shrunk to fit.
+const HELD_ATTACHMENTS: usize = 64 << 20;
+
 /// What the transport knows of a turn.
 pub struct Arrival {
     pub scope: Arc<Scope>,
@@ -63,6 +66,8 @@ pub struct Run {
     fingerprint: Option<Box<blake3::Hasher>>,
     least_response: usize,
     text_held: usize,
+    /// What images and files may still take, counted as in the response.
+    attachment_room: usize,
 
     machine: Turn,
     actions: Vec<Action>,
@@ -105,6 +110,7 @@ impl Run {
         Ok(Box::new(Self {
             machine: Turn::new(options.policy, options.deadline),
             format: options.format,
+            attachment_room: options.budget.response.max(HELD_ATTACHMENTS),
             fingerprint: key.map(|_| Box::default()),
             scope,
             permit,

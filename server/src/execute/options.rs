@@ -5,15 +5,13 @@ use std::{collections::HashMap, time::Duration};
 use tokio::time::Instant;
 use toolfan_proto::{Answer, DEFAULT_MESSAGE_BYTES, Format, Policy, TurnOptions};
 
+use crate::turn::LONGEST_TIMEOUT;
 use crate::{
     config::Settings, patterns::ToolPatterns, refusal::Refusal, reply::Budget, text::clip,
 };
 
 /// Left for the result to reach the caller before its RPC's deadline.
 const RPC_MARGIN: Duration = Duration::from_millis(50);
-
-/// Longer timeouts count as this one, which keeps sums of instants in range.
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// It is copied into every call.
 const MOST_CONTEXT_BYTES: usize = 64 << 10;
@@ -48,7 +46,7 @@ impl Options {
         let turn_timeout =
             options.turn_timeout.map(|timeout| positive(timeout, || "turn_timeout".into()));
         let mut turn_timeout =
-            turn_timeout.transpose()?.unwrap_or(settings.turn_timeout).min(LONGEST);
+            turn_timeout.transpose()?.unwrap_or(settings.turn_timeout).min(LONGEST_TIMEOUT);
         if settings.nats.is_some() && !options.idempotency_key.is_empty() {
             // The shared record expires each entry by its age, which must outlast the turn.
             turn_timeout = turn_timeout.min(settings.key_retention);
@@ -101,7 +99,7 @@ fn positive(
 ) -> Result<Duration, Refusal> {
     let timeout = Duration::try_from(timeout).ok().filter(|timeout| !timeout.is_zero());
     timeout
-        .map(|timeout| timeout.min(LONGEST))
+        .map(|timeout| timeout.min(LONGEST_TIMEOUT))
         .ok_or_else(|| Refusal::BadOption(format!("{} must be positive", field())))
 }
 

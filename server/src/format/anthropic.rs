@@ -153,7 +153,12 @@ pub fn write(answers: &[Answered]) -> String {
         is_error: answer.is_error,
     });
     let reply = [Reply { role: "user", content: content.collect() }];
-    serde_json::to_string(&reply).expect("the reply has only string keys")
+    let size = |answer: &Answered| {
+        128 + answer.content.iter().map(prost::Message::encoded_len).sum::<usize>() * 9 / 8
+    };
+    let mut text = Vec::with_capacity(32 + answers.iter().map(size).sum::<usize>());
+    serde_json::to_writer(&mut text, &reply).expect("the reply has only string keys");
+    String::from_utf8(text).expect("JSON is UTF-8")
 }
 
 pub fn declare(tool: &Declaration) -> Result<Value, String> {

@@ -51,8 +51,11 @@ pub async fn serve(
         .http2_keepalive_interval(Some(settings.keepalive))
         .http2_keepalive_timeout(Some(settings.keepalive))
         // Streams that nobody reads must not use up the window of their whole connection.
-        .initial_stream_window_size(2 << 20)
-        .initial_connection_window_size(64 << 20)
+        .initial_stream_window_size(1 << 20)
+        // What is inside a window is held before it can be refused, so windows follow the limit.
+        .initial_connection_window_size(
+            (settings.max_held_bytes / 64).clamp(2 << 20, 16 << 20) as u32
+        )
         .max_frame_size(256 << 10)
         .max_concurrent_streams(
             u32::try_from(2 * settings.max_turns).unwrap_or(u32::MAX).max(1 << 16),

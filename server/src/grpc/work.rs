@@ -161,10 +161,12 @@ impl Reader {
                 biased;
                 frame = frames.next() => {
                     let Some(WorkerFrame { hello, progress, results, drain }) = frame.transpose()? else { return Ok(()) };
-                    if let Some(hello) = hello {
+                    if let Some(hello) = hello.filter(|_| !self.pass.is_revoked()) {
                         self.greet(hello).await?;
                         // Twice as often as promised, so that a late tick is not a missed one.
-                        ticks = tokio::time::interval_at(Instant::now() + self.tick(), self.tick());
+                        if ticks.period() != self.tick() {
+                            ticks = tokio::time::interval_at(Instant::now() + self.tick(), self.tick());
+                        }
                         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
                     }
                     heard = Instant::now();
@@ -174,7 +176,11 @@ impl Reader {
                         connection.drain();
                     }
                     connection.receive(progress, results);
-                    continue;
+                    // A worker that never pauses must not keep a revoked token alive.
+                    if told_to_drain || !self.pass.is_revoked() {
+                        continue;
+                    }
+                    false
                 }
                 () = &mut ended => return Ok(()),
                 () = &mut draining, if !told_to_drain => true,

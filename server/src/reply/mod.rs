@@ -117,7 +117,7 @@ pub fn build(format: Format, calls: &[ToolCall], parts: &mut [Part], budget: Bud
     share_text(parts, text_budget);
     // Text gives way to attachments only down to half of the response.
     let text = parts.iter().map(|part| part.ending.output.text_size()).sum::<usize>();
-    omit_attachments(parts, most.saturating_sub(2 * text.min(text_budget).min(most / 4)));
+    fit_attachments(parts, most.saturating_sub(2 * text.min(text_budget).min(most / 4)));
     loop {
         let mut result = assemble(format, calls, parts);
 
@@ -135,7 +135,7 @@ pub fn build(format: Format, calls: &[ToolCall], parts: &mut [Part], budget: Bud
             });
             parts[index].ending.output.content = std::mem::take(&mut plain.content);
         }
-        if exhausted && !omit_attachments(parts, 0) && !shed_blocks(parts) {
+        if exhausted && !fit_attachments(parts, 0) && !shed_blocks(parts) {
             // Admission has checked that this much fits.
             return assemble(format, calls, parts);
         }
@@ -154,23 +154,31 @@ fn share_text(parts: &mut [Part], budget: usize) {
 }
 
 /// Keeps images and files in call order while they fit in `room`. True if any was replaced.
-fn omit_attachments(parts: &mut [Part], mut room: usize) -> bool {
+fn fit_attachments(parts: &mut [Part], mut room: usize) -> bool {
+    let outputs = parts.iter_mut().map(|part| &mut part.ending.output);
+    outputs
+        .map(|output| usize::from(omit_attachments(output, &mut room, usize::MAX)))
+        .sum::<usize>()
+        > 0
+}
+
+/// Takes what images and files need in the response out of `room`, and replaces those that need
+/// more than is left or than `most`. True if any was replaced.
+pub fn omit_attachments(output: &mut Output, room: &mut usize, most: usize) -> bool {
     let mut omitted = false;
-    for output in parts.iter_mut().map(|part| &mut part.ending.output) {
-        for index in 0..output.content.len() {
-            let (what, size) = match &output.content[index].kind {
-                Some(Kind::Image(image)) => ("image", image.data.len() * 7 / 3 + 160),
-                Some(Kind::BlockJson(json)) if block::is_binary(json) => {
-                    ("document", json.len() * 2 + 32)
-                }
-                _ => continue,
-            };
-            match room.checked_sub(size) {
-                Some(left) => room = left,
-                None => {
-                    output.omit(index, wording::omitted(what, "the reply would be too large"));
-                    omitted = true;
-                }
+    for index in 0..output.content.len() {
+        let (what, size) = match &output.content[index].kind {
+            Some(Kind::Image(image)) => ("image", image.data.len() * 7 / 3 + 160),
+            Some(Kind::BlockJson(json)) if block::is_binary(json) => {
+                ("document", json.len() * 2 + 32)
+            }
+            _ => continue,
+        };
+        match room.checked_sub(size).filter(|_| size <= most) {
+            Some(left) => *room = left,
+            None => {
+                output.omit(index, wording::omitted(what, "the reply would be too large"));
+                omitted = true;
             }
         }
     }

@@ -6,7 +6,10 @@ use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
 /// Deeper keys count as their folder at this depth, which can only add conflicts.
-const MOST_SEGMENTS: usize = 32;
+const MOST_SEGMENTS: usize = 16;
+
+/// Once a call has so many nodes, its further keys count as their whole scope. Each takes memory.
+const MOST_NODES: usize = 128;
 
 /// A place in the tree of all things, as the hashes of the nodes on the way to it: the scope, then
 /// each folder. Two places overlap if one lies on the way to the other. A collision of hashes can
@@ -20,13 +23,16 @@ pub struct Footprint {
     pub(super) places: Vec<Place>,
     /// Places that overlap the call's own without being touched by it.
     pub(super) aliases: Vec<Place>,
+    nodes: usize,
 }
 
 impl Footprint {
     /// Adds the thing that `key` names in `scope`, or the whole scope.
     pub fn add(&mut self, scope: &str, key: Option<&str>) {
         let scope = child(0, scope);
-        let Some(key) = key.filter(|key| !key.contains("..") && !key.contains('~')) else {
+        let has_room = self.nodes < MOST_NODES;
+        let Some(key) = key.filter(|key| has_room && !key.contains("..") && !key.contains('~'))
+        else {
             return self.places.push(Place::from_slice(&[scope]));
         };
         let key = key.to_lowercase();
@@ -39,7 +45,12 @@ impl Footprint {
         let mut place = Place::from_slice(&[scope, node]);
         let segments = key.split(['/', '\\']).filter(|segment| !matches!(*segment, "" | "."));
         for segment in segments.take(MOST_SEGMENTS) {
-            node = child(node, segment);
+            // `7`, `7.0` and `07` may name the same thing, as may integers that are equal as floats.
+            node = match segment.parse::<f64>() {
+                Ok(number) => child(node, (number + 0.0).to_bits()),
+                Err(_) => child(node, segment),
+            };
+            self.nodes += 1;
             place.push(node);
         }
         self.places.push(place);

@@ -17,6 +17,9 @@ pub use self::end::{End, Reach, Report, Stop};
 pub use self::footprint::Footprint;
 use self::order::{CallSet, Conflicts, last_common};
 
+/// Longer timeouts count as this one, which keeps sums of instants in range.
+pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
 /// What the scheduler needs to know of a call.
 #[derive(Debug, Clone, Default)]
 pub struct Plan {

@@ -125,6 +125,16 @@ impl<'a> Turn<'a> {
                     break Err(in_doubt.map_or(error, |status| self.failure(status, false)));
                 }
             };
+            if never_connected(&status) {
+                client.forget(&cell);
+                if retries.wait().await {
+                    continue;
+                }
+                break Err(in_doubt.map_or_else(
+                    || client.server.unreachable(&status),
+                    |earlier| self.failure(earlier, false),
+                ));
+            }
             if !is_refusal(&status) && began.elapsed() > client.patience / 4 {
                 // The server was there for a good while, so this is a new failure.
                 retries = Retries::new(client.patience);
@@ -148,6 +158,10 @@ impl<'a> Turn<'a> {
             if !again || !retries.wait().await {
                 break Err(self.failure(status, in_doubt.is_none()));
             }
+            // The next attempt may run what this one did not.
+            self.seen.retain(|result| {
+                result.attempts > 0 && result.invocations.iter().all(|inner| inner.attempts > 0)
+            });
         };
         abandoned.disarm();
         outcome
@@ -217,6 +231,13 @@ impl<'a> Turn<'a> {
             },
         }
     }
+}
+
+/// A channel whose server has gone reconnects by itself. If that fails, nothing was sent.
+fn never_connected(status: &Status) -> bool {
+    let mut causes =
+        std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.any(|cause| cause.is::<tonic::ConnectError>())
 }
 
 fn is_refusal(status: &Status) -> bool {

@@ -158,3 +158,11 @@ async fn a_calls_time_starts_when_its_order_lets_it() {
     assert_eq!(result.outcomes(), [TimedOut, TimedOut, Succeeded]);
     assert!(Duration::try_from(result.results[2].waited.unwrap()).unwrap() >= BRIEF);
 }
+
+#[tokio::test]
+async fn a_tool_may_declare_the_longest_timeout() {
+    let service = serve("").await;
+    let timeout = Some(toolfan_proto::duration(std::time::Duration::MAX));
+    let _worker = service.worker([echo(toolfan_proto::Tool { timeout, ..read("look") })]).await;
+    assert_eq!(service.caller().await.execute(turn(["look"])).await.outcomes(), [Succeeded]);
+}

@@ -93,3 +93,22 @@ async fn a_pattern_that_would_backtrack_without_end_is_answered() {
     let calls = ["plain", "fancy"].map(|name| format!(r#"{name} {{"a":"{}!"}}"#, "a".repeat(200)));
     assert_eq!(service.caller().await.execute(turn(calls)).await.outcomes(), [InvalidInput; 2]);
 }
+
+#[tokio::test]
+async fn a_deep_input_that_fails_a_recursive_union_is_answered() {
+    let node = |op| serde_json::json!({"required": ["op"], "properties": {"op": {"const": op}, "args": {"items": {"$ref": "#/$defs/node"}}}});
+    let schema = serde_json::json!({"$defs": {"node": {"anyOf": (["and", "or", "not"].map(node))}}, "properties": {"where": {"$ref": "#/$defs/node"}}});
+    let service = serve("").await;
+    let _worker = service
+        .worker([echo(toolfan_proto::Tool {
+            input_schema_json: schema.to_string(),
+            ..read("query")
+        })])
+        .await;
+    let nested = (0..25).fold(r#"{"op":"xor"}"#.to_owned(), |inner, _| {
+        format!(r#"{{"op":"and","args":[{inner}]}}"#)
+    });
+    let result =
+        service.caller().await.execute(turn([format!(r#"query {{"where":{nested}}}"#)])).await;
+    assert_eq!(result.outcomes(), [InvalidInput]);
+}

@@ -217,3 +217,27 @@ async fn a_server_with_another_record_refuses_the_turn() {
     let (result, _) = tokio::join!(caller.execute(pinned(own.record_id)), worker.serve("booked"));
     assert_eq!(result.texts(), ["booked"]);
 }
+
+#[tokio::test]
+async fn a_write_that_was_answered_as_unknown_does_not_run_on_a_repeat() {
+    let (service, caller, _worker) = start("").await;
+    let first = caller.execute(turn(["charge"]).key("k")).await;
+    assert_eq!(first.outcomes(), [UnknownTool]);
+    let _late = service.worker([echo(write("charge"))]).await;
+    assert_eq!(caller.execute(turn(["charge"]).key("k")).await.messages_json, first.messages_json);
+}
+
+#[tokio::test]
+async fn a_file_too_large_for_the_reply_does_not_fill_the_record() {
+    let (service, caller, _worker) = start("--max-record-bytes 2MiB").await;
+    let source = json!({"type": "base64", "media_type": "application/pdf", "data": "JVBERi0x".repeat(400_000)});
+    let block = toolfan_proto::content::Kind::BlockJson(
+        json!({"type": "document", "source": source}).to_string(),
+    );
+    let _printer = service
+        .worker([returning(write("print"), [toolfan_proto::Content { kind: Some(block) }])])
+        .await;
+    for key in ["one", "two"] {
+        assert_says(&caller.execute(turn(["print"]).key(key)).await.texts()[0], "document omitted");
+    }
+}

@@ -204,3 +204,9 @@ async fn a_toolset_stops_at_its_first_failure_in_the_providers_words() {
         assert_eq!(echoed, [json!(toolset), json!(toolset), json!(toolset), json!(null)]);
     }
 }
+
+#[tokio::test]
+async fn a_folder_named_like_a_number_overlaps_what_is_in_it() {
+    let waves: &[&[&str]] = &[&[r#"edit {"path":"2024.10"}"#], &[r#"edit {"path":"2024.10/x"}"#]];
+    assert_waves(&serve("").await, Policy::Auto, waves).await;
+}
