@@ -68,7 +68,12 @@ class Caller:
         async def fallback(text: str) -> list[Any]:
             return complete_reply(request.turn_json, known, text)
 
-        return await self.send_turn(wire, lambda link: link.execute(request, watcher), fallback)
+        def attempt(link: Link) -> Awaitable[turn_pb2.TurnResult]:
+            if watcher:
+                watcher.forget_unexecuted()
+            return link.execute(request, watcher)
+
+        return await self.send_turn(wire, attempt, fallback)
 
     async def _answer(
         self, request: turn_pb2.TurnRequest, options: ExecuteOptions, ferry: Ferry | None

@@ -34,14 +34,25 @@ class Watcher:
 
     def __init__(self, options: TurnOptions, ferry: Ferry | None) -> None:
         self.seen: dict[int, Result] = {}
+        self._unexecuted: list[int] = []
         self._on_event = options.get("on_event")
         self._on_progress = options.get("on_progress")
         self._ferry = ferry
 
+    def forget_unexecuted(self) -> None:
+        """Another attempt may run a call that the last one reported as not executed."""
+        while self._unexecuted:
+            del self.seen[self._unexecuted.pop()]
+
     async def __call__(self, proto: turn_pb2.TurnEvent) -> None:
         event = read_event(proto)
         if isinstance(event, Result) and not event.proto.position.HasField("invocation"):
-            self.seen[event.proto.position.call] = event
+            call = event.proto.position.call
+            is_own_answer = call in self.seen
+            parts = event.proto.invocations or [event.proto]
+            if not is_own_answer and not all(part.attempts for part in parts):
+                self._unexecuted.append(call)
+            self.seen[call] = event
         try:
             if self._on_event and event:
                 await _call_hook(self._on_event, event, self._ferry)

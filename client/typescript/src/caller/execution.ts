@@ -35,6 +35,8 @@ export class Execution {
   readonly #job: Job;
   readonly #trace = traceHeaders();
   readonly #known: Map<number, KnownResult>;
+  /** Calls that an attempt reported as not executed, and that the next one may run. */
+  readonly #unexecuted: number[] = [];
   readonly #began = performance.now();
   /** Aborts when no further attempt is wanted. Made on demand, as most turns never stop early. */
   readonly #stopping?: AbortController;
@@ -87,6 +89,7 @@ export class Execution {
   async #attempt(connection: Connection, server: DescribeServerResponse): Promise<wire.TurnResult> {
     this.#stopping?.signal.throwIfAborted();
     const options = this.#optionsFor(server);
+    for (const call of this.#unexecuted.splice(0)) this.#known.delete(call);
     try {
       return await new Promise<wire.TurnResult>((resolve, reject) => {
         const observer = {
@@ -153,7 +156,10 @@ export class Execution {
       if (this.#job.options.signal?.aborted) this.#askToStop();
     }
     if (event.type === "finished" && event.position.invocation === undefined) {
-      this.#known.set(event.position.call, event);
+      const { call } = event.position;
+      const ran = [event, ...event.invocations].every((part) => part.attempts > 0);
+      if (!ran && !this.#known.has(call)) this.#unexecuted.push(call);
+      this.#known.set(call, event);
     }
     try {
       this.#job.options.onProgress?.(event);
