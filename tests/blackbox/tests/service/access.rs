@@ -129,13 +129,17 @@ async fn another_namespace_cannot_see_call_join_or_cancel() {
 
     blue.reply(&call, "forged").await;
     blue.replace_tools(hello([write("save")])).await;
-    let (theirs, their_call) = tokio::join!(other.execute(save()), blue.serve("blue"));
-    assert_eq!(theirs.texts(), ["blue"]);
-    assert_ne!(their_call.idempotency_key, call.idempotency_key);
     red.assert_idle(&owner).await;
     red.reply(&call, "red").await;
     assert_eq!(running.result().await.texts(), ["red"]);
-    assert_eq!(other.execute(save()).await.texts(), ["blue"]);
+    assert_eq!(other.execute(save()).await.outcomes(), [UnknownTool]);
+
+    let again = || turn(["save"]).key("shared");
+    let (ours, our_call) = tokio::join!(owner.execute(again()), red.serve("red"));
+    let (theirs, their_call) = tokio::join!(other.execute(again()), blue.serve("blue"));
+    assert_eq!([ours.texts(), theirs.texts()], [["red"], ["blue"]]);
+    assert_ne!(their_call.idempotency_key, our_call.idempotency_key);
+    assert_eq!(other.execute(again()).await.texts(), ["blue"]);
 }
 
 #[tokio::test]
