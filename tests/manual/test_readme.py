@@ -33,6 +33,8 @@ def readme_block(marker):
 def shell(script, cwd, binaries):
     path = f"{binaries}{os.pathsep}{os.environ['PATH']}"
     env = {**os.environ, "PATH": path, "CARGO_TARGET_DIR": str(BUILDS)}
+    # As in the workspace, whose profile a packaged crate lacks.
+    env["CARGO_PROFILE_DEV_DEBUG"] = "false"
     done = subprocess.run(["bash", "-ec", script], cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
