@@ -109,13 +109,12 @@ pub fn build_reply(sent: &[Sent], text_budget: usize, spare_bytes: usize) {
 
     let texts =
         result.results.iter().flat_map(|result| &result.content).filter_map(Content::as_text);
-    let notes = result
-        .results
-        .iter()
-        .filter(|result| result.truncated)
-        .map(|result| result.content.len())
-        .sum::<usize>();
-    assert!(texts.map(str::len).sum::<usize>() <= text_budget + 160 * (parts.len() + notes));
+    // Never cut: an explanation for each part, and the line that stands for an image or a file.
+    let blocks = sent.iter().flat_map(|sent| &sent.results).flat_map(|(content, _)| content);
+    let attachments = blocks.filter(|block| block.as_text().is_none()).count();
+    assert!(
+        texts.map(str::len).sum::<usize>() <= text_budget + 160 * parts.len() + 56 * attachments
+    );
 
     let messages: Value = serde_json::from_str(&result.messages_json).expect("the reply is JSON");
     let blocks = messages[0]["content"].as_array().map_or(&[][..], Vec::as_slice);
