@@ -1,10 +1,10 @@
 //! Anthropic's Messages API.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
-use toolfan_proto::{Content, Format, content::Kind};
+use serde_json::Value;
+use toolfan_proto::{Format, content::Kind};
 
-use super::json::{self, Field};
+use super::json::{self, Field, Malformed, Raw, Reader, fields};
+use super::writer::Writer;
 use super::{Accepts, Answered, Declaration, ModelTurn, ReadTurnError, ToolCall, check_ids};
 use crate::text::clip;
 
@@ -22,49 +22,84 @@ const FOREIGN_TYPES: [&str; 10] = [
     "mcp_approval_request",
 ];
 
-#[derive(Deserialize)]
-pub(super) struct Block<'a> {
-    #[serde(borrow, rename = "type")]
-    pub kind: Field<'a>,
-    id: Field<'a>,
-    name: Field<'a>,
-    // `input: null` is a bad input, where no `input` at all is an empty one.
-    #[serde(default, deserialize_with = "json::present")]
-    input: Field<'a>,
-    toolset_name: Field<'a>,
-    caller: Field<'a>,
-    /// Marks the calls of OpenAI's Responses API, whatever their type.
-    call_id: Field<'a>,
+fields! {
+    pub(super) struct Block {
+        kind: "type",
+        id: "id",
+        name: "name",
+        input: "input",
+        toolset_name: "toolset_name",
+        caller: "caller",
+        /// Marks the calls of OpenAI's Responses API, whatever their type.
+        call_id: "call_id",
+    }
 }
 
-/// `resumable` says that the message has `incomplete_content`.
-pub fn read(
-    blocks: &[&RawValue],
-    stop_reason: Field,
-    resumable: bool,
-) -> Result<ModelTurn, ReadTurnError> {
-    let (mut calls, mut places) = (Vec::with_capacity(blocks.len().min(1024)), Vec::new());
-    for (index, raw) in blocks.iter().enumerate() {
-        let at = |problem: &str| ReadTurnError::at(format!("content[{index}]"), problem);
-        let block: Block = json::object(raw).ok_or_else(|| at("must be a content block"))?;
+/// The calls in a list of blocks, gathered while the text is first read.
+#[derive(Default)]
+pub struct Blocks {
+    calls: Vec<ToolCall>,
+    /// The index of each call's block.
+    places: Vec<usize>,
+    count: usize,
+    /// It counts only if the turn turns out to be Anthropic's.
+    first_error: Option<ReadTurnError>,
+}
+
+impl Blocks {
+    pub fn refused(error: ReadTurnError) -> Self {
+        Self { first_error: Some(error), ..Self::default() }
+    }
+
+    pub fn gather<'a>(&mut self, reader: &mut Reader<'a>) -> Result<Raw<'a>, Malformed> {
+        reader.list(|reader| {
+            if self.first_error.is_some() {
+                return reader.value().map(drop);
+            }
+            let added = match &reader.object()? {
+                Ok(block) => self.add(block),
+                Err(_) => Err("must be a content block".into()),
+            };
+            if let Err(problem) = added {
+                self.first_error =
+                    Some(ReadTurnError::at(format!("content[{}]", self.count), problem));
+            }
+            self.count += 1;
+            Ok(())
+        })
+    }
+
+    fn add(&mut self, block: &Block) -> Result<(), String> {
         match json::string(block.kind).as_deref() {
             Some("tool_use") => {
-                calls.push(block.call().map_err(at)?);
-                places.push(index);
+                self.calls.push(block.call()?);
+                self.places.push(self.count);
             }
-            // With resumption on, the official SDK drops earlier calls from the history.
-            Some("fallback") if resumable => (calls, places) = (Vec::new(), Vec::new()),
-            Some("fallback") => supersede(&mut calls),
-            Some("tool_result") => return Err(at("a tool_result belongs to a user's turn")),
+            Some("fallback") => supersede(&mut self.calls),
+            Some("tool_result") => return Err("a tool_result belongs to a user's turn".into()),
             Some(kind) if block.call_id.is_some() || FOREIGN_TYPES.contains(&kind) => {
-                return Err(at(&format!("{:?} is not an Anthropic content block", clip(kind, 60))));
+                return Err(format!("{:?} is not an Anthropic content block", clip(kind, 60)));
             }
             Some(_) => {}
-            None => return Err(at("has no type, so it is not an Anthropic content block")),
+            None => return Err("has no type, so it is not an Anthropic content block".into()),
         }
+        Ok(())
     }
-    check_ids(&calls, |call| format!("content[{}]", places[call]))?;
-    Ok(ModelTurn { format: Format::Anthropic, calls, halt: halt(stop_reason) })
+
+    /// `resumable` says that the message has `incomplete_content`.
+    pub fn into_turn(
+        self,
+        stop_reason: Field,
+        resumable: bool,
+    ) -> Result<ModelTurn, ReadTurnError> {
+        let Self { mut calls, places, first_error, .. } = self;
+        first_error.map_or(Ok(()), Err)?;
+        // With resumption on, the official SDK drops the calls before a fallback from the history.
+        let dropped = calls.partition_point(|call| resumable && call.superseded);
+        calls.drain(..dropped);
+        check_ids(&calls, |call| format!("content[{}]", places[dropped + call]))?;
+        Ok(ModelTurn { format: Format::Anthropic, calls, halt: halt(stop_reason) })
+    }
 }
 
 pub(super) fn halt(stop_reason: Field) -> Option<String> {
@@ -87,7 +122,7 @@ impl Block<'_> {
             id: json::filled(self.id).ok_or("the tool_use block has no id")?,
             name: json::filled(self.name).ok_or("the tool_use block has no name")?,
             toolset: json::filled(self.toolset_name).unwrap_or_default(),
-            input: self.input.map_or("{}", RawValue::get).to_owned(),
+            input: self.input.map_or("{}", Raw::get).to_owned(),
             programmatic: caller
                 .and_then(|c| json::string(c.kind))
                 .is_some_and(|kind| kind != "direct"),
@@ -106,59 +141,37 @@ pub fn accepts(call: &ToolCall) -> Accepts {
     Accepts { images: true, blocks }
 }
 
-#[derive(Serialize)]
-struct Reply<'a> {
-    role: &'static str,
-    content: Vec<ResultBlock<'a>>,
-}
-
-#[derive(Serialize)]
-struct ResultBlock<'a> {
-    r#type: &'static str,
-    tool_use_id: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    toolset_name: &'a str,
-    #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "blocks")]
-    content: &'a [Content],
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    is_error: bool,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Inner<'a> {
-    Text { r#type: &'static str, text: &'a str },
-    Image { r#type: &'static str, source: Value },
-    Rebuilt(&'a RawValue),
-}
-
-fn blocks<S: serde::Serializer>(content: &[Content], out: S) -> Result<S::Ok, S::Error> {
-    out.collect_seq(content.iter().filter_map(|content| match content.kind.as_ref()? {
-        Kind::Text(text) => Some(Inner::Text { r#type: "text", text }),
-        Kind::Image(image) => {
-            let data = super::base64(image);
-            let source = json!({"type": "base64", "media_type": image.media_type, "data": data});
-            Some(Inner::Image { r#type: "image", source })
-        }
-        Kind::BlockJson(block) => serde_json::from_str(block).ok().map(Inner::Rebuilt),
-    }))
-}
-
-pub fn write(answers: &[Answered]) -> String {
-    let content = answers.iter().map(|answer| ResultBlock {
-        r#type: "tool_result",
-        tool_use_id: &answer.call.id,
-        toolset_name: &answer.call.toolset,
-        content: answer.content,
-        is_error: answer.is_error,
+pub fn write(out: &mut Writer, answers: &[Answered]) {
+    out.object(|out| {
+        out.text("role", "user").key("content").list(|out| {
+            answers.iter().for_each(|answer| out.object(|out| write_result(out, answer)));
+        })
     });
-    let reply = [Reply { role: "user", content: content.collect() }];
-    let size = |answer: &Answered| {
-        128 + answer.content.iter().map(prost::Message::encoded_len).sum::<usize>() * 9 / 8
-    };
-    let mut text = Vec::with_capacity(32 + answers.iter().map(size).sum::<usize>());
-    serde_json::to_writer(&mut text, &reply).expect("the reply has only string keys");
-    String::from_utf8(text).expect("JSON is UTF-8")
+}
+
+fn write_result(out: &mut Writer, answer: &Answered) {
+    out.text("type", "tool_result").text("tool_use_id", &answer.call.id);
+    if !answer.call.toolset.is_empty() {
+        out.text("toolset_name", &answer.call.toolset);
+    }
+    if !answer.content.is_empty() {
+        out.key("content").list(|out| answer.blocks().for_each(|block| write_block(out, block)));
+    }
+    if answer.is_error {
+        out.key("is_error").raw("true");
+    }
+}
+
+fn write_block(out: &mut Writer, block: &Kind) {
+    match block {
+        Kind::Text(text) => out.texts([("type", "text"), ("text", text)]),
+        Kind::Image(image) => out.object(|out| {
+            let data = super::base64(image);
+            let source = [("type", "base64"), ("media_type", &image.media_type), ("data", &data)];
+            out.text("type", "image").key("source").texts(source)
+        }),
+        Kind::BlockJson(rebuilt) => out.raw(rebuilt),
+    }
 }
 
 pub fn declare(tool: &Declaration) -> Result<Value, String> {

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::json::{self, Field};
+use super::json::{self, Raw, fields};
 
 pub const NAME: &str = "batch_tool";
 
@@ -41,28 +41,28 @@ pub struct Invocation {
 
 /// The entries of a batch's input, up to `most` of them, or what is wrong with it as a whole.
 pub fn read(input: &str, most: usize) -> Result<Vec<Invocation>, &'static str> {
-    #[derive(Deserialize)]
-    struct Input<'a> {
-        #[serde(borrow)]
-        invocations: Field<'a>,
+    fields! {
+        struct Input {
+            invocations: "invocations",
+        }
     }
     const SHAPE: &str = r#"`invocations` must be an array of {"name": …, "arguments": …} objects"#;
-    let input = serde_json::from_str(input).ok().and_then(json::object::<Input>).ok_or(SHAPE)?;
+    let input = json::parse_object::<Input>(input).ok_or(SHAPE)?;
     let encoded = json::string(input.invocations);
-    let list = encoded.as_deref().or(input.invocations.map(RawValue::get)).ok_or(SHAPE)?;
-    let entries: Vec<&RawValue> = serde_json::from_str(list).map_err(|_| SHAPE)?;
+    let list = encoded.as_deref().or(input.invocations.map(Raw::get)).ok_or(SHAPE)?;
+    let entries = json::parse_array(list).ok_or(SHAPE)?;
     if entries.is_empty() {
         return Err("`invocations` must hold at least one call");
     }
     Ok(entries.into_iter().take(most).map(invocation).collect())
 }
 
-fn invocation(raw: &RawValue) -> Invocation {
-    #[derive(Deserialize)]
-    struct Entry<'a> {
-        #[serde(borrow)]
-        name: Field<'a>,
-        arguments: Field<'a>,
+fn invocation(raw: Raw) -> Invocation {
+    fields! {
+        struct Entry {
+            name: "name",
+            arguments: "arguments",
+        }
     }
     let entry = json::object::<Entry>(raw);
     let name = entry.as_ref().and_then(|entry| json::string(entry.name)).unwrap_or_default();
@@ -88,5 +88,5 @@ pub struct Output<'a> {
 }
 
 pub fn write(outputs: &[Output]) -> String {
-    serde_json::to_string(outputs).expect("outputs have only string keys")
+    jiter::serde::to_string(outputs).expect("outputs have only string keys")
 }

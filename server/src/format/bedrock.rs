@@ -1,11 +1,11 @@
 //! Amazon Bedrock's Converse API.
 
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 use toolfan_proto::{Format, content::Kind};
 
 use super::detect::{self, Envelope, Shape};
-use super::json::{self, Field};
+use super::json::{self, Field, Raw, fields};
+use super::writer::Writer;
 use super::{Answered, Declaration, ModelTurn, ReadTurnError, ToolCall, anthropic, unanswerable};
 use crate::turn::wording;
 
@@ -13,15 +13,13 @@ const FORMAT: Format = Format::BedrockConverse;
 
 const MOST_IMAGES_IN_A_MESSAGE: usize = 20;
 
-#[derive(Deserialize)]
-struct ToolUse<'a> {
-    #[serde(borrow, rename = "type")]
-    kind: Field<'a>,
-    #[serde(rename = "toolUseId")]
-    id: Field<'a>,
-    name: Field<'a>,
-    #[serde(default, deserialize_with = "json::present")]
-    input: Field<'a>,
+fields! {
+    struct ToolUse {
+        kind: "type",
+        id: "toolUseId",
+        name: "name",
+        input: "input",
+    }
 }
 
 pub fn read(response: &Envelope) -> Result<ModelTurn, ReadTurnError> {
@@ -33,7 +31,7 @@ pub fn read(response: &Envelope) -> Result<ModelTurn, ReadTurnError> {
 }
 
 pub fn read_blocks(
-    list: &[&RawValue],
+    list: &[Raw],
     place: &str,
     stop_reason: Field,
 ) -> Result<ModelTurn, ReadTurnError> {
@@ -44,48 +42,61 @@ pub fn read_blocks(
     Ok(ModelTurn { format: FORMAT, calls, halt: super::halt(stop_reason, &["tool_use"]) })
 }
 
-fn call(raw: &RawValue) -> Result<Option<ToolCall>, String> {
+fn call(raw: Raw) -> Result<Option<ToolCall>, String> {
     let call: ToolUse = json::object(raw).ok_or("the toolUse must be an object")?;
     match json::string(call.kind).as_deref() {
         Some("server_tool_use") => Ok(None),
         Some("tool_use") | None => Ok(Some(ToolCall {
             id: json::filled(call.id).ok_or("the toolUse has no toolUseId")?,
             name: json::filled(call.name).ok_or("the toolUse has no name")?,
-            input: call.input.map_or("{}", RawValue::get).into(),
+            input: call.input.map_or("{}", Raw::get).into(),
             ..ToolCall::default()
         })),
         Some(kind) => Err(unanswerable(kind)),
     }
 }
 
-pub fn write(answers: &[Answered]) -> Value {
+pub fn write(out: &mut Writer, answers: &[Answered]) {
     let mut images = 0;
-    let mut block = |kind: &Kind| match kind {
-        Kind::Text(text) | Kind::BlockJson(text) => json!({"text": text}),
-        Kind::Image(_) if images == MOST_IMAGES_IN_A_MESSAGE => {
-            json!({"text": wording::omitted("image", "the message can hold no more")})
-        }
-        Kind::Image(image) => {
-            images += 1;
-            let format = image.media_type.trim_start_matches("image/");
-            json!({"image": {"format": format, "source": {"bytes": super::base64(image)}}})
-        }
-    };
-    let results = answers.iter().map(|answer| {
-        let mut result = json!({"toolUseId": answer.call.id});
-        result["content"] = match answer.content {
-            // The field is required, and blank text is rejected.
-            [] => json!([{"text": wording::NO_OUTPUT}]),
-            content => content.iter().filter_map(|c| c.kind.as_ref()).map(&mut block).collect(),
-        };
-        // Not every model knows `status`, so a success goes without.
-        if answer.is_error {
-            result["status"] = "error".into();
-        }
-        json!({"toolResult": result})
+    out.object(|out| {
+        out.text("role", "user").key("content").list(|out| {
+            for answer in answers {
+                let result = |out: &mut Writer| write_result(out, answer, &mut images);
+                out.object(|out| out.key("toolResult").object(result));
+            }
+        })
     });
-    let content: Value = results.collect();
-    json!([{"role": "user", "content": content}])
+}
+
+/// `images` counts those in the message so far.
+fn write_result(out: &mut Writer, answer: &Answered, images: &mut usize) {
+    out.text("toolUseId", &answer.call.id).key("content").list(|out| {
+        // The field is required, and blank text is rejected.
+        if answer.content.is_empty() {
+            out.texts([("text", wording::NO_OUTPUT)]);
+        }
+        answer.blocks().for_each(|block| write_block(out, block, images));
+    });
+    // Not every model knows `status`, so a success goes without.
+    if answer.is_error {
+        out.text("status", "error");
+    }
+}
+
+fn write_block(out: &mut Writer, block: &Kind, images: &mut usize) {
+    match block {
+        Kind::Text(text) | Kind::BlockJson(text) => out.texts([("text", text)]),
+        Kind::Image(_) if *images == MOST_IMAGES_IN_A_MESSAGE => {
+            out.texts([("text", &wording::omitted("image", "the message can hold no more"))])
+        }
+        Kind::Image(image) => out.object(|out| {
+            *images += 1;
+            out.key("image").object(|out| {
+                out.text("format", image.media_type.trim_start_matches("image/"));
+                out.key("source").texts([("bytes", &super::base64(image))]);
+            })
+        }),
+    }
 }
 
 pub fn declare(tool: &Declaration) -> Result<Value, String> {

@@ -1,38 +1,33 @@
 //! Tells whose format a turn is in. What mixes formats is refused, since any one reader would miss
 //! some of its calls.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use toolfan_proto::Format;
 
-use super::json::{self, Field};
+use super::json::{self, Field, Raw, fields};
 use super::{ModelTurn, ReadTurnError, ToolCall, check_ids};
-use super::{anthropic, bedrock, gemini, openai_chat, openai_responses};
+use super::{anthropic::Blocks, bedrock, gemini, openai_chat, openai_responses};
 
-/// A response of any provider, or an object on the way from it to its calls. One parse serves both
-/// detection and reading.
-#[derive(Deserialize)]
-pub struct Envelope<'a> {
-    #[serde(borrow)]
-    pub role: Field<'a>,
-    pub content: Field<'a>,
-    #[serde(alias = "stopReason")]
-    pub stop_reason: Field<'a>,
-    pub incomplete_content: Field<'a>,
-    pub choices: Field<'a>,
-    pub message: Field<'a>,
-    pub tool_calls: Field<'a>,
-    pub function_call: Field<'a>,
-    pub refusal: Field<'a>,
-    #[serde(alias = "finishReason")]
-    pub finish_reason: Field<'a>,
-    pub output: Field<'a>,
-    pub status: Field<'a>,
-    pub incomplete_details: Field<'a>,
-    pub candidates: Field<'a>,
-    #[serde(alias = "promptFeedback")]
-    pub prompt_feedback: Field<'a>,
-    pub parts: Field<'a>,
+fields! {
+    /// A response of any provider, or an object on the way from it to its calls. One parse serves both
+    /// detection and reading.
+    pub struct Envelope {
+        role: "role",
+        content: "content",
+        stop_reason: "stop_reason" | "stopReason",
+        incomplete_content: "incomplete_content",
+        choices: "choices",
+        message: "message",
+        tool_calls: "tool_calls",
+        function_call: "function_call",
+        refusal: "refusal",
+        finish_reason: "finish_reason" | "finishReason",
+        output: "output",
+        status: "status",
+        incomplete_details: "incomplete_details",
+        candidates: "candidates",
+        prompt_feedback: "prompt_feedback" | "promptFeedback",
+        parts: "parts",
+    }
 }
 
 /// What an [`Envelope`] is, by the field that leads to its calls.
@@ -100,10 +95,25 @@ impl<'a> Envelope<'a> {
 }
 
 pub fn read(text: &str, asked: Format) -> Result<ModelTurn, ReadTurnError> {
+    let mut blocks = Blocks::default();
     if text.trim_start().starts_with('[') {
-        return read_list(&json::document::<Vec<_>>(text)?, None, asked);
+        let list = json::whole(text, |reader| blocks.gather(reader));
+        return read_list(
+            list.ok_or_else(|| json::syntax_error(text))?.into(),
+            blocks,
+            None,
+            asked,
+        );
     }
-    let turn: Envelope = json::document(text)?;
+    let turn = json::whole(text, |reader| {
+        reader.object_with(Some("content"), |reader| match reader.is_at_list() {
+            true => blocks.gather(reader),
+            false => reader.value(),
+        })
+    });
+    let turn: Envelope = turn
+        .ok_or_else(|| json::syntax_error(text))?
+        .map_err(|problem| ReadTurnError::at("the turn", problem))?;
     let shape = turn.shape("")?;
     let format = match shape {
         Shape::Choices | Shape::Choice | Shape::ChatMessage => Format::OpenaiChat,
@@ -112,7 +122,7 @@ pub fn read(text: &str, asked: Format) -> Result<ModelTurn, ReadTurnError> {
         Shape::Candidates | Shape::Candidate | Shape::Parts => Format::Gemini,
         Shape::Blocks => {
             turn.check_role("", "assistant")?;
-            return read_list(&json::list(turn.content, "content")?, Some(&turn), asked);
+            return read_list(turn.content, blocks, Some(&turn), asked);
         }
         Shape::Plain => return read_plain(&turn, asked),
     };
@@ -144,35 +154,37 @@ fn read_plain(turn: &Envelope, asked: Format) -> Result<ModelTurn, ReadTurnError
 
 /// Reads a list that stands alone, or is the `content` of `message`.
 fn read_list(
-    list: &[&RawValue],
+    list: Field,
+    blocks: Blocks,
     message: Option<&Envelope>,
     asked: Format,
 ) -> Result<ModelTurn, ReadTurnError> {
     let stop_reason = message.and_then(|message| message.stop_reason);
-    let read_as = |format| match (format, message) {
+    let items = || json::list(list, "content");
+    let read_as = |format, blocks: Blocks| match (format, message) {
         (Format::Unspecified | Format::Anthropic, _) => {
             let resumable = message.is_some_and(|message| message.incomplete_content.is_some());
-            anthropic::read(list, stop_reason, resumable)
+            blocks.into_turn(stop_reason, resumable)
         }
-        (Format::BedrockConverse, _) => bedrock::read_blocks(list, "content", stop_reason),
-        (Format::OpenaiChat, None) => openai_chat::read_calls(list, "tool_calls", None),
-        (Format::OpenaiResponses, None) => openai_responses::read_items(list, None),
-        (Format::Gemini, None) => gemini::read_parts(list, "parts", None),
+        (Format::BedrockConverse, _) => bedrock::read_blocks(&items()?, "content", stop_reason),
+        (Format::OpenaiChat, None) => openai_chat::read_calls(&items()?, "tool_calls", None),
+        (Format::OpenaiResponses, None) => openai_responses::read_items(&items()?, None),
+        (Format::Gemini, None) => gemini::read_parts(&items()?, "parts", None),
         // These three keep no calls in a message's content, so it must have none of anyone's.
-        (_, Some(message)) => check_no_calls(message.content, "content")
-            .and_then(|()| anthropic::read(list, None, false))
+        (_, Some(_)) => check_no_calls(list, "content")
+            .and_then(|()| blocks.into_turn(None, false))
             .map(|turn| ModelTurn { format, ..turn }),
     };
     // Anthropic's reader refuses the items of all others, so only those cost a second look.
-    read_as(asked).or_else(|error| match sniff(list) {
-        Some(format) if asked == Format::Unspecified => read_as(format),
+    read_as(asked, blocks).or_else(|error| match sniff(&items()?) {
+        Some(format) if asked == Format::Unspecified => read_as(format, Blocks::refused(error)),
         _ => Err(error),
     })
 }
 
 /// The format of a list, if it is not Anthropic's.
-fn sniff(list: &[&RawValue]) -> Option<Format> {
-    let items = || list.iter().filter_map(|raw| json::object::<Item>(raw));
+fn sniff(list: &[Raw]) -> Option<Format> {
+    let items = || list.iter().copied().filter_map(json::object::<Item>);
     let by_text = |item: Item| match json::string(item.kind).as_deref() {
         Some("message") => Some(Format::OpenaiResponses),
         // Gemini's text looks the same, and without calls the reply does too.
@@ -183,24 +195,21 @@ fn sniff(list: &[&RawValue]) -> Option<Format> {
     format.filter(|format| *format != Format::Anthropic)
 }
 
-/// An entry of any provider's list of blocks, parts, items or calls.
-#[derive(Deserialize)]
-pub struct Item<'a> {
-    #[serde(borrow, rename = "type")]
-    pub kind: Field<'a>,
-    pub id: Field<'a>,
-    pub name: Field<'a>,
-    pub function: Field<'a>,
-    pub custom: Field<'a>,
-    #[serde(alias = "functionCall")]
-    pub function_call: Field<'a>,
-    #[serde(alias = "functionResponse")]
-    pub function_response: Field<'a>,
-    #[serde(alias = "toolUse")]
-    pub tool_use: Field<'a>,
-    pub call_id: Field<'a>,
-    text: Field<'a>,
-    tool_calls: Field<'a>,
+fields! {
+    /// An entry of any provider's list of blocks, parts, items or calls.
+    pub struct Item {
+        kind: "type",
+        id: "id",
+        name: "name",
+        function: "function",
+        custom: "custom",
+        function_call: "function_call" | "functionCall",
+        function_response: "function_response" | "functionResponse",
+        tool_use: "tool_use" | "toolUse",
+        call_id: "call_id",
+        text: "text",
+        tool_calls: "tool_calls",
+    }
 }
 
 impl Item<'_> {
@@ -219,7 +228,7 @@ impl Item<'_> {
 
     /// Gemini and Bedrock name a part by its one key, and unknown keys are passed over. So this
     /// refuses what might hold a call all the same: a typed block, or a whole message or response.
-    pub fn check_keyed(&self, raw: &RawValue, what: &str) -> Result<(), String> {
+    pub fn check_keyed(&self, raw: Raw, what: &str) -> Result<(), String> {
         let inner = json::object::<Envelope>(raw).filter(|inner| inner.role.is_none());
         let is_leaf = inner.is_some_and(|inner| {
             matches!(Envelope { function_call: None, ..inner }.shape(""), Ok(Shape::Plain))
@@ -234,12 +243,12 @@ impl Item<'_> {
 /// Gathers the calls that `read` finds in the items of a list in `format`.
 pub fn gather<'a>(
     format: Format,
-    list: &[&'a RawValue],
+    list: &[Raw<'a>],
     place: &str,
-    mut read: impl FnMut(Item<'a>, &'a RawValue) -> Result<Option<ToolCall>, String>,
+    mut read: impl FnMut(Item<'a>, Raw<'a>) -> Result<Option<ToolCall>, String>,
 ) -> Result<Vec<ToolCall>, ReadTurnError> {
     let (mut calls, mut places) = (Vec::new(), Vec::new());
-    for (index, raw) in list.iter().enumerate() {
+    for (index, &raw) in list.iter().enumerate() {
         let at = |problem: String| ReadTurnError::at(format!("{place}[{index}]"), problem);
         let item: Item = json::object(raw).ok_or_else(|| at("must be an object".into()))?;
         if let Some(other) = item.call_format().filter(|other| *other != format) {
@@ -272,11 +281,11 @@ pub fn only_alternative(
     format: Format,
     alternatives: Field,
     place: &str,
-    read: impl Fn(&RawValue, &str) -> Result<ModelTurn, ReadTurnError>,
+    read: impl Fn(Raw, &str) -> Result<ModelTurn, ReadTurnError>,
 ) -> Result<ModelTurn, ReadTurnError> {
     let alternatives = json::list(alternatives, place)?;
     let mut turn = ModelTurn { format, ..ModelTurn::default() };
-    for (index, raw) in alternatives.iter().enumerate() {
+    for (index, &raw) in alternatives.iter().enumerate() {
         turn = read(raw, &format!("{place}[{index}]."))?;
         if alternatives.len() > 1 && !turn.calls.is_empty() {
             let count = alternatives.len();

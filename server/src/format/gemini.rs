@@ -1,26 +1,24 @@
 //! Google's Gemini API. Its Python SDK spells the same keys in snake case.
 
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 use toolfan_proto::Format;
 
 use super::detect::{self, Envelope, Shape};
-use super::json::{self, Field};
+use super::json::{self, Field, Raw, fields};
+use super::writer::Writer;
 use super::{Answered, Declaration, ModelTurn, ReadTurnError, ToolCall};
 use crate::turn::wording;
 
 const FORMAT: Format = Format::Gemini;
 
-#[derive(Deserialize)]
-struct FunctionCall<'a> {
-    #[serde(borrow)]
-    id: Field<'a>,
-    name: Field<'a>,
-    args: Field<'a>,
-    #[serde(alias = "partialArgs")]
-    partial_args: Field<'a>,
-    #[serde(alias = "willContinue")]
-    will_continue: Option<bool>,
+fields! {
+    struct FunctionCall {
+        id: "id",
+        name: "name",
+        args: "args",
+        partial_args: "partial_args" | "partialArgs",
+        will_continue: "will_continue" | "willContinue",
+    }
 }
 
 pub fn read(turn: &Envelope, shape: Shape) -> Result<ModelTurn, ReadTurnError> {
@@ -60,7 +58,7 @@ fn read_content(
 }
 
 pub fn read_parts(
-    list: &[&RawValue],
+    list: &[Raw],
     place: &str,
     finish_reason: Field,
 ) -> Result<ModelTurn, ReadTurnError> {
@@ -79,44 +77,52 @@ pub fn read_parts(
     Ok(ModelTurn { format: FORMAT, calls, halt })
 }
 
-fn call(raw: &RawValue) -> Result<ToolCall, &'static str> {
+fn call(raw: Raw) -> Result<ToolCall, &'static str> {
     let call: FunctionCall = json::object(raw).ok_or("the functionCall must be an object")?;
     let has_pieces = call.partial_args.and_then(json::array).is_some_and(|list| !list.is_empty());
-    if has_pieces || call.will_continue == Some(true) {
+    if has_pieces || call.will_continue.is_some_and(|more| more.get() != "false") {
         return Err("this is a piece of a streamed functionCall; join its partialArgs first");
     }
     Ok(ToolCall {
         id: json::filled(call.id).unwrap_or_default(),
         name: json::filled(call.name).ok_or("the functionCall has no name")?,
-        input: call.args.map_or("{}", RawValue::get).into(),
+        input: call.args.map_or("{}", Raw::get).into(),
         ..ToolCall::default()
     })
 }
 
-pub fn write(answers: &[Answered]) -> Value {
-    json!([{"role": "user", "parts": answers.iter().map(response_part).collect::<Value>()}])
+pub fn write(out: &mut Writer, answers: &[Answered]) {
+    out.object(|out| {
+        out.text("role", "user").key("parts").list(|out| {
+            for answer in answers {
+                out.object(|out| out.key("functionResponse").object(|out| respond(out, answer)));
+            }
+        })
+    });
 }
 
-fn response_part(answer: &Answered) -> Value {
-    let (mut text, mut parts) = (answer.text(), Vec::new());
-    for image in answer.images() {
-        if image.media_type == "image/gif" {
-            text.extend((!text.is_empty()).then_some('\n'));
-            text += &wording::omitted("image", "this provider takes no GIF");
-        } else {
-            let data = super::base64(image);
-            parts.push(json!({"inlineData": {"mimeType": image.media_type, "data": data}}));
-        }
+fn respond(out: &mut Writer, answer: &Answered) {
+    let mut text = answer.text();
+    let (gifs, images): (Vec<_>, Vec<_>) =
+        answer.images().partition(|image| image.media_type == "image/gif");
+    for _ in gifs {
+        let text = text.to_mut();
+        text.extend((!text.is_empty()).then_some('\n'));
+        text.push_str(&wording::omitted("image", "this provider takes no GIF"));
     }
     let key = if answer.is_error { "error" } else { "output" };
-    let mut response = json!({"name": answer.call.name, "response": {key: text}});
+    out.text("name", &answer.call.name).key("response").texts([(key, &text)]);
     if !answer.call.id.is_empty() {
-        response["id"] = answer.call.id.as_str().into();
+        out.text("id", &answer.call.id);
     }
-    if !parts.is_empty() {
-        response["parts"] = parts.into();
+    if !images.is_empty() {
+        out.key("parts").list(|out| {
+            for image in images {
+                let data = [("mimeType", &*image.media_type), ("data", &super::base64(image))];
+                out.object(|out| out.key("inlineData").texts(data));
+            }
+        });
     }
-    json!({"functionResponse": response})
 }
 
 pub fn declare(tool: &Declaration) -> Result<Value, String> {

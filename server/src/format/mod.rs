@@ -12,7 +12,9 @@ mod openai_responses;
 pub mod stream;
 #[cfg(test)]
 mod tests;
+mod writer;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -67,13 +69,19 @@ pub struct Answered<'a> {
 
 impl Answered<'_> {
     /// All of its text, a line for each block.
-    fn text(&self) -> String {
-        self.content.iter().filter_map(Content::as_text).collect::<Vec<_>>().join("\n")
+    fn text(&self) -> Cow<'_, str> {
+        let mut blocks = self.content.iter().filter_map(Content::as_text);
+        let first = blocks.next().unwrap_or_default().into();
+        blocks.fold(first, |text: Cow<str>, block| (text.into_owned() + "\n" + block).into())
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = &Kind> {
+        self.content.iter().filter_map(|content| content.kind.as_ref())
     }
 
     fn images(&self) -> impl Iterator<Item = &Image> {
-        self.content.iter().filter_map(|content| match &content.kind {
-            Some(Kind::Image(image)) => Some(image),
+        self.blocks().filter_map(|block| match block {
+            Kind::Image(image) => Some(image),
             _ => None,
         })
     }
@@ -181,7 +189,8 @@ fn base64(image: &Image) -> String {
 
 /// No reply can answer two calls that share an id. `place` names a call by its index.
 fn check_ids(calls: &[ToolCall], place: impl Fn(usize) -> String) -> Result<(), ReadTurnError> {
-    let mut seen = HashMap::with_capacity(calls.len());
+    let mut seen =
+        HashMap::with_capacity_and_hasher(calls.len(), foldhash::fast::RandomState::default());
     for (index, call) in calls.iter().enumerate().filter(|(_, call)| !call.id.is_empty()) {
         if let Some(first) = seen.insert(call.id.as_str(), index) {
             let id = clip(&call.id, 100).into();
@@ -205,14 +214,15 @@ pub fn accepts(format: Format, call: &ToolCall) -> Accepts {
 
 /// The JSON array of messages that answers a turn.
 pub fn write_reply(format: Format, answers: &[Answered]) -> String {
-    match format {
-        _ if answers.is_empty() => "[]".into(),
-        Format::Unspecified | Format::Anthropic => anthropic::write(answers),
-        Format::OpenaiChat => openai_chat::write(answers).to_string(),
-        Format::OpenaiResponses => openai_responses::write(answers).to_string(),
-        Format::Gemini => gemini::write(answers).to_string(),
-        Format::BedrockConverse => bedrock::write(answers).to_string(),
-    }
+    let write = match format {
+        _ if answers.is_empty() => return "[]".into(),
+        Format::Unspecified | Format::Anthropic => anthropic::write,
+        Format::OpenaiChat => openai_chat::write,
+        Format::OpenaiResponses => openai_responses::write,
+        Format::Gemini => gemini::write,
+        Format::BedrockConverse => bedrock::write,
+    };
+    writer::list_for(answers, |out| write(out, answers))
 }
 
 /// The value of a request's `tools`, and why any tool was left out of it.

@@ -1,9 +1,11 @@
 //! What OpenAI's two APIs share.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 use toolfan_proto::Image;
 
-use super::json::{self, Field};
+use super::json::{self, Field, Raw};
 use super::{Answered, Declaration, batch};
 use crate::turn::wording;
 
@@ -18,16 +20,19 @@ pub fn arguments(field: Field) -> String {
 
 /// A custom tool's free text, as an object like every other input.
 pub fn free_text(field: Field) -> String {
-    format!(r#"{{"input":{}}}"#, field.map_or(r#""""#, |raw| raw.get()))
+    format!(
+        r#"{{"input":{}}}"#,
+        field.map(Raw::get).filter(|text| *text != "null").unwrap_or(r#""""#)
+    )
 }
 
 /// A result's text. There is no flag for an error, so the text says it.
-pub fn marked_text(answer: &Answered) -> String {
+pub fn marked_text<'a>(answer: &'a Answered) -> Cow<'a, str> {
     let text = answer.text();
     // A batch marks its own errors, and must stay JSON.
     let is_marked = text.starts_with(wording::ERROR_MARK)
         || (answer.call.name == batch::NAME && text.starts_with('['));
-    if answer.is_error && !is_marked { [wording::ERROR_MARK, &text].concat() } else { text }
+    if answer.is_error && !is_marked { [wording::ERROR_MARK, &text].concat().into() } else { text }
 }
 
 pub fn data_url(image: &Image) -> String {

@@ -1,11 +1,11 @@
 //! OpenAI's Chat Completions API.
 
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 use toolfan_proto::Format;
 
 use super::detect::{self, Envelope, Item, Shape};
-use super::json::{self, Field};
+use super::json::{self, Field, Raw, fields};
+use super::writer::Writer;
 use super::{Answered, Declaration, ModelTurn, ReadTurnError, ToolCall, openai, unanswerable};
 use crate::turn::wording;
 
@@ -51,7 +51,7 @@ fn read_message(
 }
 
 pub fn read_calls(
-    list: &[&RawValue],
+    list: &[Raw],
     place: &str,
     finish_reason: Field,
 ) -> Result<ModelTurn, ReadTurnError> {
@@ -65,12 +65,12 @@ pub fn read_calls(
 }
 
 fn call(item: &Item) -> Result<ToolCall, String> {
-    #[derive(Deserialize)]
-    struct Callee<'a> {
-        #[serde(borrow)]
-        name: Field<'a>,
-        arguments: Field<'a>,
-        input: Field<'a>,
+    fields! {
+        struct Callee {
+            name: "name",
+            arguments: "arguments",
+            input: "input",
+        }
     }
     let (callee, free_text) = match json::string(item.kind).as_deref() {
         Some("function") | None => (item.function, false),
@@ -91,25 +91,28 @@ fn call(item: &Item) -> Result<ToolCall, String> {
 }
 
 /// A tool message holds only text, so images follow the last of them in a user message.
-pub fn write(answers: &[Answered]) -> Value {
-    let (mut messages, mut attached) = (Vec::new(), Vec::new());
+pub fn write(out: &mut Writer, answers: &[Answered]) {
+    let has_images = |answer: &&Answered| answer.images().next().is_some();
     for answer in answers {
-        let mut text = openai::marked_text(answer);
-        if answer.images().next().is_some() {
-            attached.push(json!({"type": "text", "text": wording::output_of(&answer.call.id)}));
-            attached.extend(answer.images().map(
-                |image| json!({"type": "image_url", "image_url": {"url": openai::data_url(image)}}),
-            ));
-            if text.is_empty() {
-                text = wording::ATTACHED_BELOW.into();
-            }
-        }
-        messages.push(json!({"role": "tool", "tool_call_id": answer.call.id, "content": text}));
+        let text = openai::marked_text(answer);
+        let text =
+            if text.is_empty() && has_images(&answer) { wording::ATTACHED_BELOW } else { &text };
+        out.texts([("role", "tool"), ("tool_call_id", &answer.call.id), ("content", text)]);
     }
-    if !attached.is_empty() {
-        messages.push(json!({"role": "user", "content": attached}));
+    let mut illustrated = answers.iter().filter(has_images).peekable();
+    if illustrated.peek().is_some() {
+        out.object(|out| {
+            let content = out.text("role", "user").key("content");
+            content.list(|out| illustrated.for_each(|answer| attach_images(out, answer)));
+        });
     }
-    messages.into()
+}
+
+fn attach_images(out: &mut Writer, answer: &Answered) {
+    out.texts([("type", "text"), ("text", &wording::output_of(&answer.call.id))]);
+    for url in answer.images().map(openai::data_url) {
+        out.object(|out| out.text("type", "image_url").key("image_url").texts([("url", &url)]));
+    }
 }
 
 pub fn declare(tool: &Declaration) -> Result<Value, String> {

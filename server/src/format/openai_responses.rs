@@ -2,32 +2,32 @@
 
 use std::collections::HashSet;
 
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::Value;
 use toolfan_proto::Format;
 
 use super::detect::{self, Envelope, Item};
-use super::json::{self, Field};
+use super::json::{self, Field, Raw, fields};
+use super::writer::Writer;
 use super::{Answered, Declaration, ModelTurn, ReadTurnError, ToolCall, openai, unanswerable};
 
 const FORMAT: Format = Format::OpenaiResponses;
 
-/// What an item has beside the fields of [`Item`], and also the small objects inside it.
-#[derive(Deserialize)]
-struct Details<'a> {
-    #[serde(borrow, rename = "type")]
-    kind: Field<'a>,
-    role: Field<'a>,
-    content: Field<'a>,
-    arguments: Field<'a>,
-    input: Field<'a>,
-    namespace: Field<'a>,
-    status: Field<'a>,
-    caller: Field<'a>,
-    caller_id: Field<'a>,
-    execution: Field<'a>,
-    environment: Field<'a>,
-    reason: Field<'a>,
+fields! {
+    /// What an item has beside the fields of [`Item`], and also the small objects inside it.
+    struct Details {
+        kind: "type",
+        role: "role",
+        content: "content",
+        arguments: "arguments",
+        input: "input",
+        namespace: "namespace",
+        status: "status",
+        caller: "caller",
+        caller_id: "caller_id",
+        execution: "execution",
+        environment: "environment",
+        reason: "reason",
+    }
 }
 
 pub fn read(response: &Envelope) -> Result<ModelTurn, ReadTurnError> {
@@ -37,8 +37,8 @@ pub fn read(response: &Envelope) -> Result<ModelTurn, ReadTurnError> {
     Ok(ModelTurn { halt: reason.or(turn.halt), ..turn })
 }
 
-pub fn read_items(list: &[&RawValue], status: Field) -> Result<ModelTurn, ReadTurnError> {
-    let outputs = list.iter().filter_map(|raw| json::object::<Item>(raw));
+pub fn read_items(list: &[Raw], status: Field) -> Result<ModelTurn, ReadTurnError> {
+    let outputs = list.iter().copied().filter_map(json::object::<Item>);
     let answered: HashSet<String> = outputs
         .filter(|item| json::string(item.kind).is_some_and(|kind| kind.ends_with("_output")))
         .filter_map(|item| json::filled(item.call_id))
@@ -104,29 +104,29 @@ fn pass_over(kind: &str, item: &Item, details: &Details) -> Result<(), String> {
     if waits && !kind.ends_with("_output") { Err(unanswerable(kind)) } else { Ok(()) }
 }
 
-pub fn write(answers: &[Answered]) -> Value {
-    answers.iter().map(output_item).collect()
+pub fn write(out: &mut Writer, answers: &[Answered]) {
+    answers.iter().for_each(|answer| out.object(|out| write_item(out, answer)));
 }
 
-fn output_item(answer: &Answered) -> Value {
+fn write_item(out: &mut Writer, answer: &Answered) {
     let (call, text) = (answer.call, openai::marked_text(answer));
-    let output: Value = match answer.images().next() {
-        None => text.into(),
-        Some(_) => {
-            let text = (!text.is_empty()).then(|| json!({"type": "input_text", "text": text}));
-            let images = answer.images().map(|image| {
-                json!({"type": "input_image", "image_url": openai::data_url(image), "detail": "auto"})
-            });
-            text.into_iter().chain(images).collect()
-        }
-    };
     let kind = if call.free_text { "custom_tool_call_output" } else { "function_call_output" };
-    let mut item = json!({"type": kind, "call_id": call.id});
-    item["output"] = output;
-    if !call.program.is_empty() {
-        item["caller"] = json!({"type": "program", "caller_id": call.program});
+    out.text("type", kind).text("call_id", &call.id);
+    if answer.images().next().is_none() {
+        out.text("output", &text);
+    } else {
+        out.key("output").list(|out| {
+            if !text.is_empty() {
+                out.texts([("type", "input_text"), ("text", &text)]);
+            }
+            for url in answer.images().map(openai::data_url) {
+                out.texts([("type", "input_image"), ("image_url", &url), ("detail", "auto")]);
+            }
+        });
     }
-    item
+    if !call.program.is_empty() {
+        out.key("caller").texts([("type", "program"), ("caller_id", &call.program)]);
+    }
 }
 
 pub fn declare(tool: &Declaration) -> Result<Value, String> {

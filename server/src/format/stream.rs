@@ -1,30 +1,28 @@
 //! Assembles calls from the events of an Anthropic stream, and says when each is complete.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use toolfan_proto::Format;
 
 use super::anthropic::{Block, halt, supersede};
-use super::json::{self, Field};
+use super::json::{self, Field, Raw, fields};
 use super::{ModelTurn, ReadTurnError, ToolCall, check_ids};
 
 /// The stop reason of a stream that never gave one, or never ended.
 pub const UNFINISHED: &str = "unfinished";
 
-/// An event, and also the `message` and `delta` objects inside one.
-#[derive(Deserialize)]
-struct Event<'a> {
-    #[serde(borrow, rename = "type")]
-    kind: Field<'a>,
-    index: Field<'a>,
-    message: Field<'a>,
-    content: Field<'a>,
-    content_block: Field<'a>,
-    delta: Field<'a>,
-    partial_json: Field<'a>,
-    stop_reason: Field<'a>,
-    incomplete: Field<'a>,
-    incomplete_content: Field<'a>,
+fields! {
+    /// An event, and also the `message` and `delta` objects inside one.
+    struct Event {
+        kind: "type",
+        index: "index",
+        message: "message",
+        content: "content",
+        content_block: "content_block",
+        delta: "delta",
+        partial_json: "partial_json",
+        stop_reason: "stop_reason",
+        incomplete: "incomplete",
+        incomplete_content: "incomplete_content",
+    }
 }
 
 /// What an event means for the calls that were complete before it.
@@ -81,8 +79,7 @@ impl Assembler {
     }
 
     fn apply(&mut self, text: &str) -> Result<Progress, &'static str> {
-        let event = serde_json::from_str(text).ok().and_then(json::object::<Event>);
-        let event = event.ok_or("must be a JSON object")?;
+        let event = json::parse_object::<Event>(text).ok_or("must be a JSON object")?;
         let index = event.index.and_then(|index| index.get().parse().ok());
         let inner = event.message.or(event.delta).and_then(json::object::<Event>);
         self.resumable |= event.incomplete_content.is_some()
@@ -114,7 +111,7 @@ impl Assembler {
                     self.size += piece.len();
                 }
             }
-            "content_block_stop" => match (written, event.incomplete.map(RawValue::get)) {
+            "content_block_stop" => match (written, event.incomplete.map(Raw::get)) {
                 (Some(written), Some("true")) => drop(self.open.remove(written)),
                 (Some(written), _) => self.open[written].closed = true,
                 (None, _) => {}
@@ -143,7 +140,7 @@ impl Assembler {
         }
     }
 
-    fn begin(&mut self, raw: &RawValue, index: Option<u64>) -> Result<Progress, &'static str> {
+    fn begin(&mut self, raw: Raw, index: Option<u64>) -> Result<Progress, &'static str> {
         let block: Block = json::object(raw).ok_or("the content block must be an object")?;
         let kind = json::string(block.kind).ok_or("the content block has no type")?;
         if kind == "fallback" {
