@@ -23,6 +23,7 @@ mod patterns;
 mod record;
 mod refusal;
 mod reply;
+mod runtime;
 mod server;
 mod service;
 mod telemetry;
