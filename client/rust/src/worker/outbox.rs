@@ -22,8 +22,8 @@ pub struct Outbox(Mutex<State>);
 struct State {
     hello: Option<Hello>,
     progress: VecDeque<Progress>,
-    /// At most one for each slot.
-    results: VecDeque<CallResult>,
+    /// At most one for each slot, with its size.
+    results: VecDeque<(CallResult, usize)>,
     drain: bool,
     heartbeat: bool,
     closed: bool,
@@ -103,15 +103,16 @@ impl Outbox {
 
     pub fn finish(&self, mut result: CallResult) {
         self.change(|state| {
-            let size = result.encoded_len();
+            let mut size = result.encoded_len();
             if size + 16 > state.most_bytes {
                 let limit = state.most_bytes;
                 let ended = if result.is_error { "failed" } else { "ran to its end" };
                 let text = format!("The call {ended}, but its result of {size} bytes is too large to return (the limit is {limit}).");
                 (result.content, result.is_error) = (vec![Content::text(text)], true);
+                size = result.encoded_len();
             }
             if state.running.remove(&result.call_id).is_some() {
-                state.results.push_back(result);
+                state.results.push_back((result, size));
             }
         });
     }
@@ -143,7 +144,7 @@ impl Outbox {
         }
         // Once progress has not fitted nothing does, so no result overtakes its own progress.
         frame.results.reserve(state.results.len());
-        while let Some(result) = state.results.pop_front_if(|result| fits(result.encoded_len())) {
+        while let Some((result, _)) = state.results.pop_front_if(|(_, size)| fits(*size)) {
             frame.results.push(result);
         }
         if std::mem::take(&mut state.heartbeat) || size > 0 || frame.drain {

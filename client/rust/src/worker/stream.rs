@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{SemaphorePermit, oneshot, watch};
 use tonic::Status;
 use toolfan_proto::{self as proto, CallResult, Effect, ServerFrame};
 use tracing::Instrument;
@@ -113,13 +113,17 @@ impl Stream {
             }
         }
         let (tools, now) = (self.tools.borrow().clone(), Instant::now());
+        // A task gains nothing on one thread, so there a call gets one only if it has to wait.
+        let is_alone = tokio::runtime::Handle::current().metrics().num_workers() == 1;
         for call in calls {
-            let tool = tools
-                .get(&call.tool)
-                .and_then(|named| named.iter().find(|tool| tool.spec.toolset == call.toolset));
+            let in_toolset = |tool: &&Arc<Tool>| tool.spec.toolset.bytes().eq(call.toolset.bytes());
+            let tool = tools.get(&call.tool).and_then(|named| named.iter().find(in_toolset));
             let call = Call::new(call, now, self.outbox.clone());
             self.outbox.begin(&call);
-            self.shared.tasks.spawn(answer(self.shared.clone(), tool.cloned(), call));
+            let mut answering = Box::pin(answer(self.shared.clone(), tool.cloned(), call));
+            if !is_alone || answering.as_mut().now_or_never().is_none() {
+                self.shared.tasks.spawn(answering);
+            }
         }
         cancels.into_iter().for_each(|id| self.outbox.cancel(id));
         if drain {
@@ -134,21 +138,20 @@ impl Drop for Stream {
     }
 }
 
+/// What is rarely needed is boxed, since this future is made and moved for every call.
 async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
     // The server counts slots for each stream, and during a drain there are two.
     let slot = match shared.slots.try_acquire() {
         Ok(slot) => Some(slot),
-        Err(_) => tokio::select! {
-            slot = shared.slots.acquire() => slot.ok(),
-            () = call.cancelled() => None,
-        },
+        Err(_) => Box::pin(wait_for_slot(&shared, &call)).await,
     };
     let outcome = match tool {
         None => Err("Not executed: the worker no longer offers this tool.".into()),
         Some(_) if call.is_cancelled() || call.time_left().is_zero() => {
             Err("Not executed: the call was cancelled or timed out first.".into())
         }
-        Some(tool) => run(&tool, &call).instrument(span(call.raw())).await,
+        Some(tool) if call.raw().traceparent.is_empty() => run(&tool, &call).await,
+        Some(tool) => Box::pin(run(&tool, &call).instrument(span(call.raw()))).await,
     };
     drop(slot);
     let call_id = call.raw().id;
@@ -161,6 +164,13 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
             outcome_unknown: error.outcome_unknown,
         },
     });
+}
+
+async fn wait_for_slot<'a>(shared: &'a Shared, call: &Call) -> Option<SemaphorePermit<'a>> {
+    tokio::select! {
+        slot = shared.slots.acquire() => slot.ok(),
+        () = call.cancelled() => None,
+    }
 }
 
 async fn run(tool: &Tool, call: &Call) -> Outcome {
@@ -185,9 +195,6 @@ async fn run(tool: &Tool, call: &Call) -> Outcome {
 }
 
 fn span(call: &proto::Call) -> tracing::Span {
-    if call.traceparent.is_empty() {
-        return tracing::Span::none();
-    }
     let span = tracing::info_span!(
         parent: None,
         "tool",
