@@ -7,10 +7,18 @@ use prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=toolfan");
     let files = protox::compile(["toolfan/v1/executor.proto", "toolfan/v1/worker.proto"], ["."])?;
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
-    tonic_prost_build::configure()
-        .bytes(".toolfan.v1.Image.data")
-        .codec_path("crate::codec::BoundedCodec")
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
+    let generator = || tonic_prost_build::configure().codec_path("crate::codec::BoundedCodec");
+    generator().bytes(".toolfan.v1.Image.data").compile_fds(files.clone())?;
+
+    fs::create_dir_all(out.join("encoded"))?;
+    generator()
+        .build_client(false)
+        .extern_path(".toolfan.v1", "crate")
+        .extern_path(".toolfan.v1.ServerFrame", "crate::encoded::ServerFrame")
+        .extern_path(".toolfan.v1.MultiplexResponse", "crate::encoded::MultiplexResponse")
+        .out_dir(out.join("encoded"))
         .compile_fds(files)?;
     Ok(())
 }

@@ -6,13 +6,37 @@
 use std::marker::PhantomData;
 
 use prost::Message;
-use prost::bytes::{Buf, Bytes};
+use prost::bytes::{Buf, BufMut, Bytes};
 use tonic::Status;
-use tonic::codec::{Codec, DecodeBuf, Decoder};
-use tonic_prost::ProstCodec;
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+
+use crate::encoded::Encoded;
 
 /// A field takes two or three reads: its tag, its length or value, and its bytes.
 const MOST_READS: usize = 1 << 20;
+
+/// Every RPC gets two buffers. They start small, since each message reserves what it needs.
+const FIRST_BUFFER: usize = 1 << 10;
+
+/// A stream's messages are written together up to this size.
+const BATCH: usize = 32 << 10;
+
+pub trait Sendable {
+    fn write(&self, wire: &mut EncodeBuf<'_>);
+}
+
+impl<M: Message> Sendable for M {
+    fn write(&self, wire: &mut EncodeBuf<'_>) {
+        wire.reserve(self.encoded_len());
+        self.encode_raw(wire);
+    }
+}
+
+impl<M> Sendable for Encoded<M> {
+    fn write(&self, wire: &mut EncodeBuf<'_>) {
+        wire.put_slice(self);
+    }
+}
 
 pub struct BoundedCodec<Sent, Received>(PhantomData<fn(Sent) -> Received>);
 
@@ -24,20 +48,34 @@ impl<Sent, Received> Default for BoundedCodec<Sent, Received> {
 
 impl<Sent, Received> Codec for BoundedCodec<Sent, Received>
 where
-    Sent: Message + Send + 'static,
+    Sent: Sendable + Send + 'static,
     Received: Message + Default + Send + 'static,
 {
     type Encode = Sent;
     type Decode = Received;
-    type Encoder = <ProstCodec<Sent, Received> as Codec>::Encoder;
+    type Encoder = Self;
     type Decoder = Self;
 
-    fn encoder(&mut self) -> Self::Encoder {
-        ProstCodec::<Sent, Received>::default().encoder()
+    fn encoder(&mut self) -> Self {
+        Self::default()
     }
 
     fn decoder(&mut self) -> Self {
         Self::default()
+    }
+}
+
+impl<Sent: Sendable, Received> Encoder for BoundedCodec<Sent, Received> {
+    type Item = Sent;
+    type Error = Status;
+
+    fn encode(&mut self, message: Sent, wire: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        message.write(wire);
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(FIRST_BUFFER, BATCH)
     }
 }
 
@@ -50,9 +88,18 @@ impl<Sent, Received: Message + Default> Decoder for BoundedCodec<Sent, Received>
         wire.advance(wire.remaining());
         decoded.map(Some)
     }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(FIRST_BUFFER, BATCH)
+    }
 }
 
 fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, Status> {
+    let malformed = |error: prost::DecodeError| Status::internal(error.to_string());
+    // No field takes more reads than twice its bytes, so a small message needs no counting.
+    if bytes.len() < MOST_READS / 2 {
+        return M::decode(bytes).map_err(malformed);
+    }
     let mut counted = Counted { bytes, reads_left: MOST_READS };
     let decoded = M::decode(&mut counted);
     if counted.reads_left == 0 {
@@ -60,7 +107,7 @@ fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, Status> {
             "the message is over the limit of about 400,000 fields",
         ));
     }
-    decoded.map_err(|error| Status::internal(error.to_string()))
+    decoded.map_err(malformed)
 }
 
 /// Ends early once its reads are used up.

@@ -1,6 +1,7 @@
 //! The messages, clients and servers of the `toolfan.v1` gRPC API.
 
 mod codec;
+pub mod encoded;
 #[allow(missing_docs, clippy::large_enum_variant)]
 mod generated {
     tonic::include_proto!("toolfan.v1");
@@ -19,6 +20,16 @@ pub const DEFAULT_MESSAGE_BYTES: usize = 4 << 20;
 /// A duration as the API carries it. One too long to carry becomes the longest.
 pub fn duration(duration: std::time::Duration) -> prost_types::Duration {
     duration.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 })
+}
+
+/// A duration that the API carried. One that is absent or negative is zero.
+pub fn time(duration: Option<prost_types::Duration>) -> std::time::Duration {
+    duration.and_then(|duration| duration.try_into().ok()).unwrap_or_default()
+}
+
+/// The API leaves a size or a count at 0 to mean its default.
+pub fn or_default(value: u32, default: usize) -> usize {
+    if value == 0 { default } else { value as usize }
 }
 
 impl Content {

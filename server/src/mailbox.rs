@@ -27,6 +27,11 @@ impl<T> Mailbox<T> {
         self.push_below(OFFER_LIMIT, message);
     }
 
+    /// Makes room for so many more, since senders may hold a lock.
+    pub fn expect(&self, messages: usize) {
+        self.0.lock().0.reserve(messages);
+    }
+
     fn push_below(&self, limit: usize, message: T) {
         let mut inner = self.0.lock();
         if inner.0.len() < limit {
@@ -46,6 +51,6 @@ impl<T> Mailbox<T> {
             Some(known) => known.clone_from(reader),
             none => *none = Some(reader.clone()),
         }
-        std::mem::take(&mut inner.0)
+        if inner.0.is_empty() { Vec::new() } else { std::mem::take(&mut inner.0) }
     }
 }

@@ -67,6 +67,8 @@ impl Server {
             let dispatcher = namespace.dispatcher.clone();
             background.spawn(async move { dispatcher.keep_time().await });
         }
+        let paced = service.clone();
+        background.spawn(async move { paced.pace.keep().await });
         if let Some(servers) = &settings.nats {
             crate::cluster::join(&service, servers, &mut background).await?;
         }

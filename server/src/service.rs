@@ -1,7 +1,6 @@
 //! What one server process holds: its namespaces, and whether it still takes work.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -13,14 +12,14 @@ use tokio_util::sync::CancellationToken;
 use crate::admission::{Quota, Quotas};
 use crate::config::{Config, Settings};
 use crate::dispatch::{Dispatcher, Holders};
-use crate::execute::Registry;
+use crate::execute::{Pace, Registry};
 use crate::patterns::ToolPatterns;
 use crate::record::{KeyHash, MemoryRecord, Record};
 use crate::telemetry::Observer;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 
-const MOST_CONVERSATIONS: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
+const MOST_CONVERSATIONS: usize = 100_000;
 
 pub struct Service {
     pub settings: Settings,
@@ -28,6 +27,7 @@ pub struct Service {
     pub quota: Quota,
     pub observer: Observer,
     pub phase: Phase,
+    pub pace: Pace,
     pub peers: OnceLock<Arc<dyn Peers>>,
     /// Until then, workers of an earlier process may still be coming back.
     startup_end: Instant,
@@ -144,8 +144,16 @@ impl Service {
         }
         let (phase, peers, startup_end) =
             (Phase::default(), OnceLock::new(), Instant::now() + startup);
-        let service =
-            Arc::new(Self { settings, namespaces, quota, observer, phase, peers, startup_end });
+        let service = Arc::new(Self {
+            settings,
+            namespaces,
+            quota,
+            observer,
+            phase,
+            pace: Pace::new(),
+            peers,
+            startup_end,
+        });
         service.observer.attach(&service);
         Ok(service)
     }
@@ -206,7 +214,7 @@ impl Namespace {
     pub fn holders(&self, conversation: KeyHash) -> Holders {
         let mut conversations = self.conversations.lock();
         let holders = conversations.get_or_insert(conversation, Holders::default).clone();
-        if conversations.len() > MOST_CONVERSATIONS.get() {
+        if conversations.len() > MOST_CONVERSATIONS {
             conversations.pop_lru();
         }
         holders

@@ -1,7 +1,6 @@
 //! Checks a call's input in place, without building a tree of it.
 
 use jsonschema::json::{Array, JsonText, JsonTextNode, Node, Object};
-use smallvec::SmallVec;
 
 use super::{Definition, Listing};
 use crate::{text::clip, turn::Footprint};
@@ -15,18 +14,27 @@ const LIST_ERRORS_BELOW: usize = 16 << 10;
 /// Explaining a failure under a recursive union visits every branch at every level.
 const EXPLAINED_UNION_DEPTH: usize = 4;
 
-/// Whether each definition, by its digest, accepts an input.
+/// Whether definitions, by their digests, accept an input. Those that it was first checked against
+/// stand here only if they do not, so it is nearly always empty.
 #[derive(Debug, Clone, Default)]
-pub struct Verdicts(SmallVec<[(u128, bool); 1]>);
+pub struct Verdicts(Vec<(u128, bool)>);
 
 impl Verdicts {
-    /// Validates `input` again only against a definition that came after the call was checked.
-    pub fn accepts(&mut self, definition: &Definition, input: &str) -> bool {
+    /// Validates the input again only against a definition that came after it was `checked`.
+    pub fn accepts(
+        &mut self,
+        checked: &Listing,
+        definition: &Definition,
+        input: impl FnOnce() -> String,
+    ) -> bool {
         if let Some((_, verdict)) = self.0.iter().find(|(digest, _)| *digest == definition.digest) {
             return *verdict;
         }
+        if checked.definitions.iter().any(|known| known.digest == definition.digest) {
+            return true;
+        }
         let verdict =
-            JsonText::parse(input.as_bytes()).is_ok_and(|input| definition.accepts(input.root()));
+            JsonText::parse(input().as_bytes()).is_ok_and(|input| definition.accepts(input.root()));
         self.0.push((definition.digest, verdict));
         verdict
     }
@@ -49,16 +57,16 @@ impl Listing {
             (_, Some(root)) if root.as_object().is_none() => {
                 Err(format!("it must be a JSON object, not {}", root.json_type()))
             }
-            (_, Some(root)) if input.len() > 2 * most_depth && is_deeper(root, most_depth) => {
+            (_, Some(root)) if may_be_deeper(input, most_depth) && is_deeper(root, most_depth) => {
                 Err(too_deep())
             }
-            (_, root) => {
-                let judge =
-                    |tool: &Definition| (tool.digest, root.is_some_and(|root| tool.accepts(root)));
-                let verdicts = Verdicts(self.definitions.iter().map(|tool| judge(tool)).collect());
-                match root.filter(|_| verdicts.0.iter().all(|(_, accepted)| !accepted)) {
-                    Some(root) => Err(self.newest().objections(root, input.len())),
-                    None => Ok(verdicts),
+            (Ok(document), _) => {
+                let objectors =
+                    self.definitions.iter().filter(|tool| !tool.accepts(document.root()));
+                let verdicts: Vec<_> = objectors.map(|tool| (tool.digest, false)).collect();
+                match verdicts.len() == self.definitions.len() {
+                    true => Err(self.newest().objections(document.root(), input.len())),
+                    false => Ok(Verdicts(verdicts)),
                 }
             }
         };
@@ -136,6 +144,12 @@ fn unreadable(input: &str, error: &serde_json::Error) -> String {
         true => format!("{field} holds a number that is out of range"),
         false => format!("{field} holds a lone surrogate, and must be valid Unicode"),
     }
+}
+
+/// Counting brackets is much quicker than walking the values.
+fn may_be_deeper(input: &str, levels: usize) -> bool {
+    input.len() > 2 * levels
+        && memchr::memchr2_iter(b'[', b'{', input.as_bytes()).nth(levels).is_some()
 }
 
 fn is_deeper(node: JsonTextNode, levels: usize) -> bool {

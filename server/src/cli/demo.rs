@@ -3,9 +3,9 @@
 use std::{path::PathBuf, time::Instant};
 
 use toolfan_client::Client;
-use toolfan_proto::{TurnOptions, TurnRequest, turn_request::Turn};
+use toolfan_proto::{TurnOptions, TurnRequest, time, turn_request::Turn};
 
-use super::timeline::{calls, millis, time};
+use super::timeline::{calls, millis};
 use super::{demo_tools, read_input, run};
 use crate::{config::Config, server::Server, telemetry::Observer};
 

@@ -3,13 +3,9 @@
 use std::{fmt::Write, time::Duration};
 
 use console::{Alignment, Style, StyledObject, Term, pad_str};
-use toolfan_proto::{ToolResult, TurnResult};
+use toolfan_proto::{ToolResult, TurnResult, time};
 
 use crate::{telemetry::outcome_name, text::printable};
-
-pub fn time(time: Option<prost_types::Duration>) -> Duration {
-    time.and_then(|time| time.try_into().ok()).unwrap_or_default()
-}
 
 pub fn millis(time: Duration) -> String {
     format!("{:.*} ms", usize::from(time < Duration::from_millis(10)), time.as_secs_f64() * 1000.0)

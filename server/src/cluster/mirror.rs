@@ -96,7 +96,11 @@ impl Mirror {
                 let cancels = outgoing.cancels.into_iter().map(Says::Cancel);
                 let calls = outgoing.calls.into_iter().map(|call| {
                     let watched = outgoing.watched.contains(&call.id);
-                    Says::Call(RemoteCall { call: Some(call), revision: *revision, watched })
+                    Says::Call(RemoteCall {
+                        call: Some(call.decode()),
+                        revision: *revision,
+                        watched,
+                    })
                 });
                 for says in
                     cancels.chain(calls).chain(outgoing.release.then_some(Says::WantsSlots(false)))

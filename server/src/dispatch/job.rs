@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use toolfan_proto::{Call, Content};
+use toolfan_proto::Content;
 
-use super::Affinity;
+use super::{Affinity, EncodedCall};
 use crate::catalog::{Listing, Verdicts};
 use crate::{mailbox::Mailbox, turn::Report};
 
@@ -25,8 +25,7 @@ pub struct Job {
     /// The owner's name for the job, which its notices carry.
     pub tag: u64,
     pub tool: Arc<Listing>,
-    /// All but the id and the time left, which belong to an attempt.
-    pub call: Call,
+    pub call: EncodedCall,
     pub verdicts: Verdicts,
 }
 

@@ -5,6 +5,7 @@
 mod affinity;
 mod hedge;
 mod job;
+mod outgoing;
 mod placement;
 mod session;
 mod sharing;
@@ -20,6 +21,7 @@ use tokio::time::Instant;
 
 pub use self::affinity::{Affinity, Holder, Holders};
 pub use self::job::{Job, Notice, Owner, TicketId, Trail};
+pub use self::outgoing::{CallEncoder, EncodedCall};
 pub use self::session::{Connection, Worker};
 pub use self::sharing::Guest;
 use self::state::State;
@@ -95,7 +97,7 @@ impl Dispatcher {
     /// Submits jobs with their deadlines, and tells `issued` each one's tag and ticket.
     pub fn submit(
         &self,
-        jobs: impl Iterator<Item = (Arc<Job>, Instant)>,
+        jobs: impl Iterator<Item = (Job, Instant)>,
         now: Instant,
         mut issued: impl FnMut(u64, TicketId),
     ) {

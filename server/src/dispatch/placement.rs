@@ -147,7 +147,7 @@ impl State {
 
     fn oldest_for(&mut self, key: SessionKey) -> Option<usize> {
         let session = &self.sessions[key];
-        let lanes = self.queues.iter().filter(|((tool, instance), _)| {
+        let lanes = self.queues.iter_mut().filter(|((tool, instance), _)| {
             instance.as_ref().is_none_or(|only| *only == session.worker.instance)
                 && session.offers.contains_key(tool)
         });
@@ -155,7 +155,12 @@ impl State {
         let mut fits = |place: usize| {
             self.tickets[place].orphaned_at.is_none() && session.can_run(&mut self.tickets[place])
         };
-        let heads = lanes.filter_map(|(_, queue)| queue.iter().find(|(_, place)| fits(**place)));
+        let heads = lanes.filter_map(|(_, queue)| {
+            let passed = queue.passed.entry(key).or_default();
+            let head = queue.waiting.range(*passed..).find(|(_, place)| fits(**place));
+            *passed = head.map_or(u64::MAX, |(sequence, _)| *sequence);
+            head
+        });
         heads.min().map(|(_, place)| *place)
     }
 
@@ -163,7 +168,7 @@ impl State {
     pub fn replace_waiting(&mut self, tools: &rustc_hash::FxHashSet<Arc<str>>, now: Instant) {
         let queues = self.queues.iter().filter(|((tool, _), _)| tools.contains(tool));
         let mut waiting: Vec<(u64, usize)> =
-            queues.flat_map(|(_, queue)| queue).map(|(s, p)| (*s, *p)).collect();
+            queues.flat_map(|(_, queue)| &queue.waiting).map(|(s, p)| (*s, *p)).collect();
         waiting.sort_unstable();
         // Out of their queues first, so that each is looked at before a slot can be given to it.
         waiting.iter().for_each(|&(_, place)| self.dequeue(place));

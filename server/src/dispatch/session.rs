@@ -5,9 +5,10 @@ use std::task::Waker;
 
 use rustc_hash::FxHashSet;
 use tokio::time::Instant;
-use toolfan_proto::{Call, CallResult, Progress};
+use toolfan_proto::{CallResult, Progress};
 
-use super::state::{FRAME_MARGIN, Session, SessionKey, State};
+use super::outgoing::{Delivery, FRAME_MARGIN, Outgoing};
+use super::state::{Session, SessionKey, State};
 use super::{Dispatcher, Notice};
 use crate::turn::{Reach, Report};
 use crate::{catalog::Definition, text::clip};
@@ -28,19 +29,6 @@ pub struct Worker {
     pub max_frame_bytes: usize,
     /// It is connected to another replica.
     pub remote: bool,
-}
-
-/// What there is to send to a worker.
-#[derive(Default)]
-pub struct Outgoing {
-    pub calls: Vec<Call>,
-    pub cancels: Vec<u64>,
-    /// For a remote worker, the ids of the calls whose progress is wanted.
-    pub watched: Vec<u64>,
-    /// For a remote worker, its host may give the slots that it keeps to others.
-    pub release: bool,
-    /// The worker asked to drain and has answered everything.
-    pub drained: bool,
 }
 
 /// A connected worker. Dropping it counts the worker as lost.
@@ -197,7 +185,7 @@ impl State {
             let attempt = session.attempts.get_mut(&id).expect("an unsent attempt holds a slot");
             let place = attempt.ticket.expect("an unsent attempt ends with its ticket");
             let ticket = &mut self.tickets[place];
-            if size > 0 && size + ticket.size + FRAME_MARGIN > budget {
+            if size > 0 && size + ticket.job.call.size() + FRAME_MARGIN > budget {
                 break;
             }
             session.unsent.pop_front();
@@ -211,12 +199,12 @@ impl State {
                 self.refill(key);
                 continue;
             }
-            size += ticket.size + FRAME_MARGIN;
+            size += ticket.job.call.size() + FRAME_MARGIN;
             attempt.delivered = true;
             session.sharing.use_grant();
             let job = &ticket.job;
-            let timeout = Some(toolfan_proto::duration(ticket.deadline - now));
-            outgoing.calls.push(Call { id, timeout, ..job.call.clone() });
+            let timeout = ticket.deadline - now;
+            outgoing.calls.push(Delivery { id, timeout, call: job.call.clone() });
             ticket.trail.attempts += 1;
             ticket.trail.first_delivered.get_or_insert(now);
             ticket.trail.worker = Some(session.worker.name.clone());

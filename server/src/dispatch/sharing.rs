@@ -8,7 +8,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Connection, Dispatcher, Job, Notice, Owner, TicketId};
+use super::{Connection, Dispatcher, EncodedCall, Job, Notice, Owner, TicketId};
 
 #[derive(Default)]
 pub(super) struct Sharing {
@@ -71,6 +71,7 @@ impl Dispatcher {
         let Guest { session, revision, tag, call } = guest;
         let deadline = Instant::now().checked_add(call.timeout?.try_into().ok()?)?;
         let tool = self.catalog().find(&call.toolset, &call.tool).cloned();
+        let call = EncodedCall::new(call);
         self.update(|state| {
             let (key, session) =
                 state.sessions.iter_mut().find(|(_, known)| known.id == session)?;
@@ -85,7 +86,7 @@ impl Dispatcher {
                 return None;
             };
             let job = Job { owner: replica.clone(), tag, tool, call, verdicts: Default::default() };
-            let id = state.issue(Arc::new(job), deadline, true);
+            let id = state.issue(job, deadline, true);
             state.assign(id.place, key);
             Some(id)
         })

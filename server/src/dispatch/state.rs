@@ -9,24 +9,22 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::hedge::Hedging;
+use super::outgoing::FRAME_MARGIN;
 use super::sharing::Sharing;
 use super::{Job, Notice, TicketId, Trail, Worker};
-use crate::catalog::{Definition, Listing, Verdicts};
+use crate::catalog::{Definition, Listing};
 use crate::turn::Report;
 
 /// Issued by the server, since workers may share a name and one may have two streams.
 pub(super) type SessionKey = usize;
-
-/// Room for a call's id and time left, and for the cancels that share its frame.
-pub(super) const FRAME_MARGIN: usize = 64;
 
 #[derive(Default)]
 pub(super) struct State {
     pub sessions: Slab<Session>,
     pub routes: FxHashMap<Arc<str>, Route>,
     pub tickets: Slab<Ticket>,
-    /// Tickets that wait, by sequence. No queue is empty.
-    pub queues: FxHashMap<Lane, BTreeMap<u64, usize>>,
+    /// No queue is empty.
+    pub queues: FxHashMap<Lane, Queue>,
     /// When tickets give up on a worker, or are hedged.
     pub alarms: BTreeSet<(Instant, TicketId)>,
     pub counter: u64,
@@ -36,6 +34,15 @@ pub(super) struct State {
 
 /// A tool, and the worker process if only one will do.
 pub(super) type Lane = (Arc<str>, Option<Arc<str>>);
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// Tickets by sequence.
+    pub waiting: BTreeMap<u64, usize>,
+    /// A session can run no ticket before this sequence, and need not look at those again. A change
+    /// of workers empties the queue, and so ends this too.
+    pub passed: FxHashMap<SessionKey, u64>,
+}
 
 /// Who offers a tool.
 #[derive(Default)]
@@ -71,11 +78,9 @@ pub(super) struct Attempt {
 }
 
 pub(super) struct Ticket {
-    pub job: Arc<Job>,
+    pub job: Job,
     pub sequence: u64,
     pub deadline: Instant,
-    pub size: usize,
-    pub verdicts: Verdicts,
     pub trail: Trail,
     /// More than one only while it is hedged.
     pub placements: SmallVec<[(SessionKey, u64); 2]>,
@@ -102,7 +107,7 @@ impl Session {
     /// Whether the worker's definition admits the call. One that is less harmless than the
     /// definitions that the call was ordered under does not.
     pub fn understands(&self, ticket: &mut Ticket) -> bool {
-        let Job { tool, call, .. } = &*ticket.job;
+        let Job { tool, call, verdicts, .. } = &mut ticket.job;
         !self.draining
             && self.offers.get(&tool.key).is_some_and(|definition| {
                 // A tool that only the config file has listed has no origin yet.
@@ -110,12 +115,13 @@ impl Session {
                 (origin.is_empty() || *origin == definition.spec.origin)
                     && (tool.write || !definition.is_write())
                     && (tool.stateful || !definition.is_stateful())
-                    && ticket.verdicts.accepts(definition, &call.input_json)
+                    && verdicts.accepts(tool, definition, || call.decode().input_json)
             })
     }
 
     pub fn can_run(&self, ticket: &mut Ticket) -> bool {
-        ticket.size + FRAME_MARGIN <= self.worker.max_frame_bytes && self.understands(ticket)
+        ticket.job.call.size() + FRAME_MARGIN <= self.worker.max_frame_bytes
+            && self.understands(ticket)
     }
 }
 
@@ -125,11 +131,9 @@ impl State {
         self.counter
     }
 
-    pub fn issue(&mut self, job: Arc<Job>, deadline: Instant, guest: bool) -> TicketId {
+    pub fn issue(&mut self, job: Job, deadline: Instant, guest: bool) -> TicketId {
         let sequence = self.next_number();
         let place = self.tickets.insert(Ticket {
-            size: prost::Message::encoded_len(&job.call),
-            verdicts: job.verdicts.clone(),
             job,
             sequence,
             deadline,
@@ -155,7 +159,9 @@ impl State {
     pub fn enqueue(&mut self, place: usize, instance: Option<Arc<str>>) {
         let ticket = &mut self.tickets[place];
         let lane = (ticket.job.tool.key.clone(), instance);
-        self.queues.entry(lane.clone()).or_default().insert(ticket.sequence, place);
+        let queue = self.queues.entry(lane.clone()).or_default();
+        queue.waiting.insert(ticket.sequence, place);
+        queue.passed.values_mut().for_each(|passed| *passed = ticket.sequence.min(*passed));
         ticket.lane = Some(lane);
     }
 
@@ -164,8 +170,8 @@ impl State {
         if let Some(lane) = ticket.lane.take()
             && let Some(queue) = self.queues.get_mut(&lane)
         {
-            queue.remove(&ticket.sequence);
-            if queue.is_empty() {
+            queue.waiting.remove(&ticket.sequence);
+            if queue.waiting.is_empty() {
                 self.queues.remove(&lane);
             }
         }

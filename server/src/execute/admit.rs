@@ -23,6 +23,7 @@ const STEP_BYTES: usize = 2048;
 impl Run {
     /// Accepts the turn, which [`Run::finish`] then runs.
     pub async fn accept(&mut self, turn: Option<Turn>) -> Result<(), Refusal> {
+        self.scope.service.pace.wait(turn.as_ref().map_or(0, Turn::encoded_len)).await;
         let ModelTurn { calls, halt, .. } = self.read(turn)?;
         self.add_calls(calls, halt.as_deref()).await?;
         self.check_answers()?;
@@ -93,7 +94,9 @@ impl Run {
     ) -> Result<(), Refusal> {
         let requests = self.expand(calls)?;
         self.permit.reserve(requests.len() * (STEP_BYTES + self.options.context_bytes))?;
-        if let Some(end) = self.scope.service.startup_ends(self.started) {
+        if let Some(end) = self.scope.service.startup_ends(self.started)
+            && self.scope.namespace.expects_workers()
+        {
             Box::pin(self.await_returning_workers(&requests, halt, end)).await;
         }
 

@@ -121,7 +121,7 @@ impl Run {
     }
 
     pub(super) fn abandon_images(&mut self) {
-        self.images.abort_all();
+        self.images.clear();
         for index in 0..self.steps.len() {
             if self.steps[index].preparing {
                 image::omit_all(&mut self.parts[index].ending.output);
@@ -179,7 +179,7 @@ impl Run {
         }
         self.owner.notices.take(Waker::noop());
         self.actions.clear();
-        self.images.abort_all();
+        self.images.clear();
         self.steps.iter_mut().for_each(|step| step.preparing = false);
         self.preparing = 0;
     }
@@ -202,31 +202,23 @@ impl Run {
     pub(super) fn open_span(&mut self, index: usize) {
         if self.trace.is_recording() && !self.steps[index].ended {
             let step = &self.steps[index];
-            let input = step.work.as_ref().map(|(call, _)| call.input_json.as_str());
-            let observer = &self.scope.service.observer;
-            let span = observer.open_call(
-                &self.trace,
-                &self.call_report(index),
-                self.name_of(index),
-                input,
-            );
-            self.steps[index].span = span;
+            let input = step.work.as_ref().map(|(input, _)| input.as_str());
+            let call = (self.call_of(index).id.as_str(), self.name_of(index));
+            self.steps[index].span =
+                self.scope.service.observer.open_call(&self.trace, call, input);
         }
     }
 
-    pub(super) fn close_span(&mut self, index: usize, now: Instant) {
-        let span = std::mem::replace(&mut self.steps[index].span, tracing::Span::none());
+    pub(super) fn report_call(&mut self, index: usize, elapsed: Duration) {
+        let span = self.steps[index].span.take();
         let call = self.call_report(index);
-        let after = call.after.map(|earlier| self.call_of(earlier).id.as_str());
-        self.scope.service.observer.call_ended(
-            &self.scope.namespace.name,
-            span,
-            &call,
-            after,
-            now - self.started,
-        );
+        self.scope.service.observer.call_ended(&self.scope.namespace.name, &call, elapsed);
+        if let Some(mut span) = span {
+            span.end(&call, call.after.map(|earlier| self.call_of(earlier).id.as_str()));
+        }
     }
 
+    #[inline]
     fn call_report(&self, index: usize) -> CallReport<'_> {
         let (step, part) = (&self.steps[index], &self.parts[index]);
         CallReport {
@@ -234,10 +226,10 @@ impl Run {
             position: part.position,
             tool: step.tool.as_ref(),
             ending: &part.ending,
-            ready: step.ready.map(|(at, _)| at - self.started),
+            ready: step.ready.map(|(at, _)| at),
             after: step.ready.and_then(|(_, after)| after),
             key_wait: step.key_wait,
-            submitted: step.submitted.map(|at| at - self.started),
+            submitted: step.submitted,
             trail: &step.trail,
         }
     }

@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use toolfan_proto::{CallProgress, CallStarted, ToolResult, turn_event};
 
-use super::journal::{Fenced, Held};
-use super::{Run, Signal, Step, hex};
-use crate::dispatch::{Job, Notice};
+use super::journal::Fenced;
+use super::{Run, Signal, Step};
+use crate::dispatch::Notice;
 use crate::reply::{self, Ending, Output, Part, image};
 use crate::text::clip;
 use crate::turn::wording::{self, Subject};
@@ -23,8 +25,11 @@ impl Run {
         }
         let plans = self.steps[first..].iter_mut().map(|Step { plan, .. }| Plan {
             footprint: std::mem::take(&mut plan.footprint),
-            ..plan.clone()
+            toolset: std::mem::take(&mut plan.toolset),
+            ..*plan
         });
+        self.actions.reserve(plans.len());
+        self.owner.notices.expect(plans.len());
         self.machine.add(plans, now, &mut self.actions);
         if sealed {
             self.machine.handle(Event::Sealed, now, &mut self.actions);
@@ -63,7 +68,7 @@ impl Run {
                 self.submit(freed?, now);
                 continue;
             }
-            let deadline = self.machine.next_deadline().filter(|_| !self.machine.is_over());
+            let deadline = self.machine.next_deadline();
             if deadline.is_none_or(|deadline| self.poll_timer(deadline, context).is_pending()) {
                 return Ok(());
             }
@@ -146,13 +151,19 @@ impl Run {
 
     /// True if a call was withdrawn, so that there is more to hear at once.
     pub(super) fn act(&mut self, now: Instant) -> bool {
-        let (mut startable, mut withdrew) = (Vec::new(), false);
+        if self.actions.is_empty() {
+            return false;
+        }
+        let (mut startable, mut withdrew, elapsed) = (Vec::new(), false, now - self.started);
         let mut actions = std::mem::take(&mut self.actions);
+        startable.reserve(
+            actions.iter().filter(|action| matches!(action, Action::Dispatch { .. })).count(),
+        );
         for action in actions.drain(..) {
             match action {
                 Action::Dispatch { call, deadline, after } => {
                     let step = &mut self.steps[call];
-                    step.ready = Some((now, after));
+                    step.ready = Some((elapsed, after));
                     let hold = |journal: &mut Box<super::Journal>| {
                         journal.hold((call, deadline), step.plan.write, after.is_some())
                     };
@@ -175,7 +186,7 @@ impl Run {
                         );
                     }
                 }
-                Action::Finish(call, end) => self.end_step(call, end, now),
+                Action::Finish(call, end) => self.end_step(call, end, elapsed),
             }
         }
         if self.actions.is_empty() {
@@ -185,40 +196,7 @@ impl Run {
         withdrew
     }
 
-    fn submit(&mut self, startable: Vec<Held>, now: Instant) {
-        if startable.is_empty() {
-            return;
-        }
-        let prefix = self.key.map_or_else(|| hex(self.id), const_hex::encode);
-        let mut jobs = Vec::with_capacity(startable.len());
-        for (index, deadline) in startable {
-            let step = &mut self.steps[index];
-            // A step that was withdrawn while it was held has no work left.
-            let Some(((mut call, verdicts), tool)) = step.work.take().zip(step.tool.clone()) else {
-                continue;
-            };
-            step.submitted = Some(now);
-            call.idempotency_key = call_key(&prefix, self.parts[index].position);
-            (call.traceparent, call.tracestate) = self.trace.headers_for(&step.span);
-            jobs.push((
-                Arc::new(Job {
-                    owner: self.owner.clone(),
-                    tag: index as u64,
-                    tool,
-                    call,
-                    verdicts,
-                }),
-                deadline,
-            ));
-        }
-        let steps = &mut self.steps;
-        self.scope
-            .namespace
-            .dispatcher
-            .submit(jobs.into_iter(), now, |tag, ticket| steps[tag as usize].ticket = Some(ticket));
-    }
-
-    fn end_step(&mut self, index: usize, end: End, now: Instant) {
+    fn end_step(&mut self, index: usize, end: End, elapsed: Duration) {
         let step = &self.steps[index];
         if step.ended {
             return;
@@ -237,12 +215,13 @@ impl Run {
             if let Some(text) = explanation {
                 ending.output = Output::explanation(text);
             }
-            let began = step.trail.first_delivered.map_or(now, |delivered| delivered.min(now));
+            let waited =
+                step.trail.first_delivered.map_or(elapsed, |at| elapsed.min(at - self.started));
             (ending.outcome, ending.attempts) = (end.outcome(), step.trail.attempts);
             ending.may_have_taken_effect = end.may_have_taken_effect(step.plan.write);
-            (ending.waited, ending.ran) = (began - self.started, now - began);
+            (ending.waited, ending.ran) = (waited, elapsed - waited);
         }
-        self.close_span(index, now);
+        self.report_call(index, elapsed);
         self.steps[index].ended = true;
         let output = &self.parts[index].ending.output;
         if output.has_images() {
@@ -265,9 +244,9 @@ impl Run {
     fn prepare_images(&mut self, index: usize, most_bytes: usize) {
         let (output, inbox) = (self.parts[index].ending.output.clone(), self.inbox.clone());
         self.permit.charge(output.content.iter().map(prost::Message::encoded_len).sum());
-        self.images.spawn(async move {
+        self.images.push(AbortOnDropHandle::new(tokio::spawn(async move {
             inbox.post(Signal::Prepared(index, image::prepare(output, most_bytes).await))
-        });
+        })));
         if self.steps[index].plan.write
             && let Some(journal) = &mut self.journal
         {
@@ -354,15 +333,4 @@ impl Run {
             self.permit.refund(std::mem::replace(&mut self.text_held, held).saturating_sub(held));
         }
     }
-}
-
-/// The same on every attempt at a call, and different for every call.
-fn call_key(turn: &str, position: toolfan_proto::Position) -> String {
-    let mut key = String::with_capacity(turn.len() + 12);
-    key.push_str(turn);
-    for number in [Some(position.call), position.invocation].into_iter().flatten() {
-        key.push('-');
-        key.push_str(itoa::Buffer::new().format(number));
-    }
-    key
 }

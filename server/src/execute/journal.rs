@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use prost::Message;
 use tokio::time::Instant;
-use toolfan_proto::{Position, ToolResult};
+use toolfan_proto::{Position, ToolResult, time};
 
 use crate::record::{Address, Entry, FORMAT_VERSION, Record};
 use crate::reply::{Ending, Output, Part};
@@ -150,9 +150,6 @@ async fn persist(record: Arc<dyn Record>, at: Address, entry: Bytes, closes: boo
 
 /// The step and the ending that [`Journal::note`] stored.
 pub fn recall(result: ToolResult) -> (usize, Ending) {
-    let time = |time: Option<prost_types::Duration>| {
-        time.and_then(|time| time.try_into().ok()).unwrap_or_default()
-    };
     let ending = Ending {
         outcome: result.outcome(),
         may_have_taken_effect: result.may_have_taken_effect,

@@ -110,6 +110,7 @@ impl Run {
             }
             None if writes => return Err(Refusal::RecordUnreachable),
             None => return Ok(()),
+            Some(_) if self.options.key_is_new => return Ok(()),
             Some(record) => match timeout_at(within(LOOKUP_WAIT), record.read(at)).await {
                 Ok(Ok(Some(first))) => (record, first),
                 _ => return Ok(()),
@@ -160,7 +161,9 @@ impl Run {
     pub(super) async fn follow(&mut self) -> bool {
         while let Some(repeat) = self.repeat.take() {
             let orphaned = match *repeat {
-                Repeat::Leader => self.wait_for_signals(self.options.deadline).await == Some(false),
+                Repeat::Leader => {
+                    self.wait_for_signals(self.options.deadline).await == Waited::LeaderLeft
+                }
                 Repeat::Log(log) => return self.watch_log(log, true).await,
             };
             if self.is_answered() {
@@ -213,7 +216,7 @@ impl Run {
                     if self
                         .wait_for_signals(deadline.min(Instant::now() + POLL_INTERVAL))
                         .await
-                        .is_none()
+                        == Waited::LongEnough
                         && Instant::now() < deadline =>
                 {
                     continue;
@@ -260,10 +263,10 @@ impl Run {
         }
     }
 
-    /// Handles signals until the leader has left (false), the server is shutting down (true), or
-    /// the time has come (None).
-    async fn wait_for_signals(&mut self, until: Instant) -> Option<bool> {
+    /// Handles signals until there is a reason to stop waiting.
+    async fn wait_for_signals(&mut self, until: Instant) -> Waited {
         poll_fn(|context| {
+            let mut has_left = false;
             for signal in self.inbox.take(context.waker()) {
                 if matches!(signal, Signal::Stop(Stop::Cancelled))
                     && self.machine.stopped().is_none()
@@ -272,14 +275,17 @@ impl Run {
                 }
                 match self.receive(signal, Instant::now()) {
                     Some(Signal::Ended(step, ending)) => self.adopt(step, ending),
-                    Some(Signal::Left) => return Poll::Ready(Some(false)),
+                    Some(Signal::Left) => has_left = true,
                     _ => {}
                 }
             }
-            if self.machine.stopped() == Some(Stop::Shutdown) {
-                return Poll::Ready(Some(true));
+            if has_left {
+                return Poll::Ready(Waited::LeaderLeft);
             }
-            self.poll_timer(until, context).map(|()| None)
+            if self.machine.stopped() == Some(Stop::Shutdown) {
+                return Poll::Ready(Waited::ShuttingDown);
+            }
+            self.poll_timer(until, context).map(|()| Waited::LongEnough)
         })
         .await
     }
@@ -313,6 +319,13 @@ impl Run {
             );
         }
     }
+}
+
+#[derive(PartialEq)]
+enum Waited {
+    LeaderLeft,
+    ShuttingDown,
+    LongEnough,
 }
 
 enum Next {

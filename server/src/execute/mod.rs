@@ -10,19 +10,23 @@ mod fingerprint;
 mod journal;
 mod keyed;
 mod options;
+mod pace;
 mod registry;
 mod step;
+mod submit;
 mod watch;
 
 use std::pin::Pin;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use tokio::time::{Instant, Sleep};
+use tokio_util::task::AbortOnDropHandle;
 use toolfan_proto::{Format, TurnOptions, turn_event::Event};
 
 use self::journal::Journal;
 use self::keyed::Repeat;
 use self::options::Options;
+pub use self::pace::Pace;
 pub use self::registry::{Inbox, Registry, Signal};
 use self::step::Step;
 pub use self::watch::{Dispatch, Watcher, event_queue};
@@ -74,7 +78,7 @@ pub struct Run {
     owner: Arc<Owner>,
     inbox: Inbox,
     timer: Option<Pin<Box<Sleep>>>,
-    images: tokio::task::JoinSet<()>,
+    images: Vec<AbortOnDropHandle<()>>,
     preparing: usize,
     /// The conversation, and its holders as the turn found them.
     conversation: Option<(KeyHash, Vec<Holder>)>,
@@ -129,7 +133,7 @@ impl Run {
             owner: Arc::default(),
             inbox,
             timer: None,
-            images: tokio::task::JoinSet::new(),
+            images: Vec::new(),
             preparing: 0,
             conversation: None,
             watcher: None,

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
-use toolfan_proto::{Answer, DEFAULT_MESSAGE_BYTES, Format, Policy, TurnOptions};
+use toolfan_proto::{Answer, DEFAULT_MESSAGE_BYTES, Format, Policy, TurnOptions, or_default};
 
 use crate::turn::LONGEST_TIMEOUT;
 use crate::{
@@ -27,6 +27,7 @@ pub struct Options {
     pub context: HashMap<String, String>,
     pub context_bytes: usize,
     pub key: String,
+    pub key_is_new: bool,
     pub record_id: String,
     pub budget: Budget,
     pub conversation: String,
@@ -60,7 +61,6 @@ impl Options {
                 "context is over the limit of {MOST_CONTEXT_BYTES} bytes"
             )));
         }
-        let or_default = |bytes: u32, default| if bytes == 0 { default } else { bytes as usize };
         Ok(Self {
             policy: options.policy.try_into().map_err(|_| unknown("policy"))?,
             format: options.format.try_into().map_err(|_| unknown("format"))?,
@@ -76,6 +76,7 @@ impl Options {
             context: options.context,
             context_bytes,
             key: options.idempotency_key,
+            key_is_new: options.key_is_new,
             record_id: options.record_id,
             budget: Budget {
                 text: or_default(options.max_text_bytes, settings.max_text_bytes),

@@ -2,8 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
-use toolfan_proto::{Answer, Call, Outcome, Position};
+use toolfan_proto::{Answer, Outcome, Position};
 
 use super::options::Options;
 use crate::catalog::{Catalog, Listing, Verdicts, tool_key};
@@ -12,6 +11,7 @@ use crate::format::{self, Accepts, ToolCall, batch};
 use crate::refusal::Refusal;
 use crate::reply::{Ending, Output, Part};
 use crate::service::Scope;
+use crate::telemetry::CallSpan;
 use crate::turn::{Fate, Plan, wording};
 
 /// One call or invocation as the model wrote it.
@@ -28,20 +28,20 @@ pub struct Step {
     pub tool: Option<Arc<Listing>>,
     pub plan: Plan,
     pub accepts: Accepts,
-    /// What to send, if it can run.
-    pub work: Option<(Call, Verdicts)>,
+    /// Its input, while it may yet be sent.
+    pub work: Option<(String, Verdicts)>,
     pub ticket: Option<TicketId>,
     pub ended: bool,
     /// Its images are still being prepared.
     pub preparing: bool,
-    /// When its order let it start, and the step that it last waited for.
-    pub ready: Option<(Instant, Option<usize>)>,
+    /// How far into the turn its order let it start, and the step that it last waited for.
+    pub ready: Option<(Duration, Option<usize>)>,
     /// How long the turn's key took to look up or claim, if the step was waiting then.
-    pub key_wait: std::time::Duration,
+    pub key_wait: Duration,
     /// When it went to the dispatcher, which is after `ready` if the record held it.
-    pub submitted: Option<Instant>,
+    pub submitted: Option<Duration>,
     pub trail: Trail,
-    pub span: tracing::Span,
+    pub span: Option<Box<CallSpan>>,
 }
 
 /// Appends the requests of `call`, which is the turn's call number `index`.
@@ -133,16 +133,18 @@ impl Planner<'_> {
 
     /// The part holds the step's ending already if it cannot run.
     pub fn plan(&self, call: &ToolCall, request: Request) -> (Step, Part) {
-        let missing = self.starting && self.misses(call, &request);
+        let tool = self.find(call, name_of(call, request.position, &request.invoked));
+        let missing = tool.is_none() && self.starting && self.misses(call, &request);
         let Request { position, invoked, input } = request;
         let name = name_of(call, position, &invoked);
-        let tool = self.find(call, name);
         let settings = &self.scope.service.settings;
-        let checked = tool
-            .zip(input.as_ref().ok())
-            .map(|(tool, input)| tool.check(input, settings.max_input_depth));
-        let (footprint, verdicts) =
-            checked.map(|checked| (checked.footprint, checked.verdicts)).unzip();
+        let (footprint, verdicts) = match (tool, &input) {
+            (Some(tool), Ok(input)) => {
+                let checked = tool.check(input, settings.max_input_depth);
+                (checked.footprint, Some(checked.verdicts))
+            }
+            _ => Default::default(),
+        };
         let mut accepts = format::accepts(self.format, call);
         if position.invocation.is_some() {
             accepts.blocks = &[];
@@ -176,16 +178,7 @@ impl Planner<'_> {
                 ))
             }
             (.., Some(Err(problem))) => Err(invalid(&problem)),
-            (.., Ok(input_json), Some(Ok(verdicts))) => {
-                let toolset =
-                    tool.map(|tool| tool.newest().spec.toolset.clone()).unwrap_or_default();
-                let (tool, tool_use_id) = (name.to_owned(), call.id.clone());
-                let context = self.options.context.clone();
-                Ok((
-                    Call { tool, toolset, input_json, tool_use_id, context, ..Call::default() },
-                    verdicts,
-                ))
-            }
+            (.., Ok(input), Some(Ok(verdicts))) => Ok((input, verdicts)),
         };
 
         // A superseded call was never meant to run, so it holds nothing up.
@@ -204,7 +197,7 @@ impl Planner<'_> {
             [given, tool.and_then(|tool| tool.timeout)].into_iter().flatten().min();
         let plan = Plan {
             write: tool.is_none_or(|tool| tool.write),
-            footprint: footprint.unwrap_or_default(),
+            footprint,
             toolset: call.toolset.clone(),
             timeout: timeout.unwrap_or(settings.call_timeout),
             fate,
@@ -222,10 +215,10 @@ impl Planner<'_> {
             ended: false,
             preparing: false,
             ready: None,
-            key_wait: std::time::Duration::ZERO,
+            key_wait: Duration::ZERO,
             submitted: None,
             trail: Trail::default(),
-            span: tracing::Span::none(),
+            span: None,
         };
         (step, Part { position, invoked, ending })
     }

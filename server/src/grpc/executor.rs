@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::{sync::mpsc, time::Instant};
 use tonic::{Request, Response, Status, Streaming};
-use toolfan_proto::executor_service_server::ExecutorService;
+use toolfan_proto::encoded::executor_service_server::ExecutorService;
 use toolfan_proto::{cancel_turn_request::Turn as Named, turn_feed::Part, *};
 
 use super::{guard::Admitted, multiplex, status};

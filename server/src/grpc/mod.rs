@@ -1,6 +1,7 @@
 //! The gRPC services, under their layers: tracing, then authentication and admission.
 
 mod executor;
+mod gather;
 mod guard;
 mod metered;
 mod method;
@@ -17,7 +18,9 @@ use futures_util::StreamExt;
 use tokio::net::TcpListener;
 use tonic::transport::{Server, server::TcpIncoming};
 use tonic_health::{ServingStatus, server::HealthReporter};
-use toolfan_proto::{executor_service_server as executor_api, worker_service_server as worker_api};
+use toolfan_proto::encoded::{
+    executor_service_server as executor_api, worker_service_server as worker_api,
+};
 use tower::layer::layer_fn;
 
 pub use self::tls::{Tls, cryptography};

@@ -4,28 +4,38 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Poll;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{BoxStream, StreamExt};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::{sync::mpsc, time::Instant};
 use tonic::{Code, Status, Streaming};
-use toolfan_proto::multiplexed_event::Kind;
 use toolfan_proto::{
     MultiplexRequest, MultiplexResponse, MultiplexedEvent, MultiplexedTurn, TurnEvent,
 };
+use toolfan_proto::{encoded::Encoded, multiplexed_event::Kind};
 
-use super::{executor::HEARTBEAT, status};
+use super::{executor::HEARTBEAT, gather, status};
 use crate::access::Pass;
 use crate::execute::{Arrival, Dispatch, Inbox, Run, Signal, Watcher, event_queue};
 use crate::{refusal::Refusal, telemetry::Trace, turn::Stop};
 
-pub type Responses = BoxStream<'static, Result<MultiplexResponse, Status>>;
+pub type Responses = BoxStream<'static, Result<Encoded<MultiplexResponse>, Status>>;
 
 /// Small enough for any caller. A larger event goes alone.
 const FRAME_TARGET: usize = 64 << 10;
 
+/// Bytes to set aside, which saves growing a buffer in many steps.
+const USUAL_EVENT: usize = 2 << 10;
+
+/// The numbers of `MultiplexResponse.events` and `MultiplexedEvent.event`.
+const EVENTS_FIELD: u32 = 1;
+const EVENT_FIELD: u32 = 2;
+
 /// What the reader has to say itself. It waits when so much is unread, since these have no permit.
 const UNREAD_NOTES: usize = 1024;
+
+/// By the ids that the caller chose, which a predictable hash would let it make collide.
+type Running = Arc<Mutex<HashMap<u64, Inbox, foldhash::fast::RandomState>>>;
 
 enum Note {
     Refused(u64, Refusal),
@@ -41,7 +51,7 @@ pub fn serve(
 ) -> Responses {
     let (queue, events) = event_queue();
     let (notes, noted) = mpsc::channel(UNREAD_NOTES);
-    let running = Arc::<Mutex<HashMap<u64, Inbox>>>::default();
+    let running = Running::default();
     let reader =
         Reader { pass: pass.clone(), rpc_deadline, queue, notes, running: running.clone() };
     tokio::spawn(reader.read(requests));
@@ -53,7 +63,7 @@ struct Reader {
     rpc_deadline: Option<Instant>,
     queue: mpsc::Sender<Dispatch>,
     notes: mpsc::Sender<Note>,
-    running: Arc<Mutex<HashMap<u64, Inbox>>>,
+    running: Running,
 }
 
 impl Reader {
@@ -142,7 +152,7 @@ fn respond(
     pass: Pass,
     mut events: mpsc::Receiver<Dispatch>,
     mut notes: mpsc::Receiver<Note>,
-    running: Arc<Mutex<HashMap<u64, Inbox>>>,
+    running: Running,
 ) -> Responses {
     let refused = move |id, refusal| {
         let status = status::refuse(&pass.scope.service, refusal);
@@ -151,50 +161,49 @@ fn respond(
         MultiplexedEvent { id, kind: Some(Kind::Refusal(refusal)) }
     };
     let mut heartbeat = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
-    let (mut carried, mut broken) = (None::<MultiplexedEvent>, None);
-    let responses = stream::poll_fn(move |context| {
-        let mut response = MultiplexResponse::default();
-        let (mut size, mut ended) = (0, false);
+    let (mut carried, mut broken) = (None, None);
+    let responses = gather::messages(move |context| {
+        let room = FRAME_TARGET.min(events.len() * USUAL_EVENT);
+        let (mut response, mut ended) = (Encoded::with_capacity(room), false);
+        let mut event = carried.take().unwrap_or_else(|| Encoded::with_capacity(USUAL_EVENT));
+        // Encoded on its own, since prost would measure a result again at each level around it.
+        let mut inner = Encoded::with_capacity(USUAL_EVENT);
         loop {
-            let event = if let Some(event) = carried.take() {
-                event
-            } else if let Poll::Ready(Some(note)) = notes.poll_recv(context) {
-                match note {
-                    Note::Refused(id, refusal) => refused(id, refusal),
-                    Note::Drain => {
-                        response.drain = true;
-                        continue;
-                    }
-                    Note::Broken(status) => {
-                        broken = Some(status);
-                        continue;
-                    }
-                }
-            } else {
-                let Poll::Ready(next) = events.poll_recv(context) else { break };
-                let Some(Dispatch { tag: id, event, permit }) = next else {
-                    ended = true;
+            if !event.is_empty() {
+                if response.len() + event.len() > FRAME_TARGET && !response.is_empty() {
+                    carried = Some(event);
                     break;
-                };
-                if permit.is_some() {
-                    running.lock().remove(&id);
                 }
-                match event {
-                    Ok(event) => MultiplexedEvent {
-                        id,
-                        kind: Some(Kind::Event(TurnEvent { event: Some(event) })),
-                    },
-                    Err(refusal) => refused(id, refusal),
-                }
-            };
-            size += event.encoded_len() + 4;
-            if size > FRAME_TARGET && !response.events.is_empty() {
-                carried = Some(event);
-                break;
+                response.add_field(EVENTS_FIELD, &[&event]);
+                event.clear();
             }
-            response.events.push(event);
+            if let Poll::Ready(Some(note)) = notes.poll_recv(context) {
+                match note {
+                    Note::Refused(id, refusal) => event.add(&refused(id, refusal)),
+                    Note::Drain => response.add(&MultiplexResponse { events: vec![], drain: true }),
+                    Note::Broken(status) => broken = Some(status),
+                }
+                continue;
+            }
+            let Poll::Ready(next) = events.poll_recv(context) else { break };
+            let Some(Dispatch { tag: id, event: outcome, permit }) = next else {
+                ended = true;
+                break;
+            };
+            if permit.is_some() {
+                running.lock().remove(&id);
+            }
+            match outcome {
+                Ok(told) => {
+                    inner.clear();
+                    inner.add(&TurnEvent { event: Some(told) });
+                    event.add(&MultiplexedEvent { id, kind: None });
+                    event.add_field(EVENT_FIELD, &[&inner]);
+                }
+                Err(refusal) => event.add(&refused(id, refusal)),
+            }
         }
-        if response.drain || !response.events.is_empty() {
+        if !response.is_empty() {
             Poll::Ready(Some(Ok(response)))
         } else if ended {
             Poll::Ready(broken.take().map(Err))

@@ -5,15 +5,15 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{BoxStream, Stream, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 use tonic::{Request, Response, Status, Streaming};
-use toolfan_proto::worker_service_server::WorkerService;
-use toolfan_proto::{DEFAULT_MESSAGE_BYTES, Hello, ServerFrame, Welcome, WorkerFrame};
+use toolfan_proto::encoded::{Encoded, worker_service_server::WorkerService};
+use toolfan_proto::{DEFAULT_MESSAGE_BYTES, Hello, ServerFrame, Welcome, WorkerFrame, or_default};
 
-use super::guard::Admitted;
 use super::origins::{self, Offers};
+use super::{gather, guard::Admitted};
 use crate::access::Pass;
 use crate::catalog::{Definition, tool_key};
 use crate::dispatch::{Connection, Worker};
@@ -27,7 +27,7 @@ const HELLO_WAIT: Duration = Duration::from_secs(30);
 /// How often a stream checks that its token still holds.
 const REVIEW: Duration = Duration::from_secs(1);
 
-pub type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
+pub type Frames<Frame = Encoded<ServerFrame>> = BoxStream<'static, Result<Frame, Status>>;
 
 pub struct Workers;
 
@@ -49,12 +49,18 @@ pub struct InProcess(pub Arc<Scope>);
 
 #[tonic::async_trait]
 impl toolfan_client::Transport for InProcess {
-    async fn open(&self, frames: BoxStream<'static, WorkerFrame>) -> Result<Frames, Status> {
+    async fn open(
+        &self,
+        frames: BoxStream<'static, WorkerFrame>,
+    ) -> Result<Frames<ServerFrame>, Status> {
         if self.0.service.phase.draining.is_cancelled() {
             // There is no other server to turn to, and the worker is about to be stopped.
             return std::future::pending().await;
         }
-        Ok(serve(Pass::internal(self.0.clone()), None, frames.map(Ok)))
+        let frames = serve(Pass::internal(self.0.clone()), None, frames.map(Ok));
+        Ok(frames
+            .map(|frame| frame?.decode().map_err(|error| Status::from_error(error.into())))
+            .boxed())
     }
 }
 
@@ -101,11 +107,11 @@ fn serve(
     });
 
     let mut connection = Weak::<Connection>::new();
-    let frames = stream::poll_fn(move |context| {
+    let frames = gather::messages(move |context| {
         while let Poll::Ready(order) = ordered.poll_recv(context) {
             match order {
                 Some(Order::Serve(served)) => connection = served,
-                Some(Order::Send(frame)) => return Poll::Ready(Some(Ok(frame))),
+                Some(Order::Send(frame)) => return Poll::Ready(Some(Ok(frame.into()))),
                 Some(Order::End(status)) => return Poll::Ready(Some(Err(status))),
                 None => return Poll::Ready(None),
             }
@@ -118,11 +124,7 @@ fn serve(
         match outgoing.calls.is_empty() && outgoing.cancels.is_empty() {
             true if outgoing.drained => Poll::Ready(None),
             true => Poll::Pending,
-            false => Poll::Ready(Some(Ok(ServerFrame {
-                calls: outgoing.calls,
-                cancels: outgoing.cancels,
-                ..ServerFrame::default()
-            }))),
+            false => Poll::Ready(Some(Ok(outgoing.into_frame()))),
         }
     });
     frames.boxed()
@@ -253,7 +255,6 @@ impl Reader {
         let (tools, mut refused) =
             defined.map_err(|_| Status::invalid_argument("a schema cannot be compiled"))??;
 
-        let or_default = |value: u32, default| if value == 0 { default } else { value as usize };
         self.name = text::printable(&hello.name, 128).into();
         let worker = Worker {
             name: self.name.clone(),

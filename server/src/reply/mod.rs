@@ -80,8 +80,9 @@ impl Budget {
     pub fn least_for(id: &str, name: &str, toolset: &str) -> usize {
         // Each stands twice, once as JSON, where a control character takes six bytes.
         let size = |text: &str| {
-            text.len()
-                * if text.bytes().any(|b| b < b' ' || b == b'"' || b == b'\\') { 7 } else { 2 }
+            // Without an early exit, so that it is compiled to vector instructions.
+            let escapes = |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\');
+            text.len() * if text.bytes().fold(false, escapes) { 7 } else { 2 }
         };
         size(id) + size(name) + size(toolset) + 2 * output::SHORTEST_EXPLANATION + 200
     }

@@ -1,6 +1,7 @@
 //! Spans, metrics, logs and the status page's history. None holds an input, an output or the
 //! caller's context, unless content capture is on.
 
+mod call_span;
 mod counted;
 pub mod history;
 mod metrics;
@@ -12,11 +13,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use opentelemetry::metrics::Meter;
-use opentelemetry::trace::Status;
+use opentelemetry_sdk::trace::SdkTracer;
 use toolfan_proto::{Outcome, Policy, Position};
-use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
+pub use self::call_span::CallSpan;
 use self::history::History;
 use self::metrics::TurnInstruments;
 pub use self::metrics::{Metrics, OTHER_TOOL, SECONDS, ToolInstruments};
@@ -28,7 +29,6 @@ use crate::{
 
 /// The SDK limits how many attributes a span has, but not how long they are.
 const MOST_NAME_BYTES: usize = 128;
-const MOST_CONTENT_BYTES: usize = 4096;
 
 pub struct TurnReport<'a> {
     pub namespace: &'a Arc<str>,
@@ -118,15 +118,22 @@ pub struct Observer {
     pub metrics: Metrics,
     pub registry: prometheus::Registry,
     namespaces: OnceLock<BTreeMap<Arc<str>, (TurnInstruments, History)>>,
+    tracer: Option<SdkTracer>,
     capture_content: bool,
 }
 
 impl Observer {
-    fn new(meter: Meter, registry: prometheus::Registry, capture_content: bool) -> Self {
+    fn new(
+        meter: Meter,
+        registry: prometheus::Registry,
+        tracer: Option<SdkTracer>,
+        capture_content: bool,
+    ) -> Self {
         Self {
             metrics: Metrics::new(meter),
             registry,
             namespaces: OnceLock::new(),
+            tracer,
             capture_content,
         }
     }
@@ -161,82 +168,19 @@ impl Observer {
         )
     }
 
-    /// `name` is the model's, and may name no tool.
+    /// `call` is its id and the name that the model wrote.
     pub fn open_call(
         &self,
-        trace: &Trace,
-        call: &CallReport,
-        name: &str,
+        turn: &Trace,
+        call: (&str, &str),
         input: Option<&str>,
-    ) -> Span {
-        let name = clip(name, MOST_NAME_BYTES);
-        let span = tracing::info_span!(
-            parent: &trace.span,
-            "execute_tool",
-            otel.name = ["execute_tool ", &name].concat().as_str(),
-            gen_ai.operation.name = "execute_tool",
-            gen_ai.tool.name = &*name,
-            gen_ai.tool.call.id = &*clip(call.id, MOST_NAME_BYTES),
-            "gen_ai.tool.type" = "function",
-            toolfan.input.size = input.map(|input| input.len() as i64),
-        );
-        if let Some(input) = input.filter(|_| self.capture_content) {
-            span.set_attribute(
-                "gen_ai.tool.call.arguments",
-                clip(input, MOST_CONTENT_BYTES).into_owned(),
-            );
-        }
-        span
+    ) -> Option<Box<CallSpan>> {
+        let tracer = self.tracer.as_ref()?;
+        Some(Box::new(CallSpan::open(tracer, turn, call, input, self.capture_content)))
     }
 
-    /// `after` is the id of the call that it last waited for.
-    pub fn call_ended(
-        &self,
-        namespace: &Arc<str>,
-        span: Span,
-        call: &CallReport,
-        after: Option<&str>,
-        elapsed: Duration,
-    ) {
+    pub fn call_ended(&self, namespace: &Arc<str>, call: &CallReport, elapsed: Duration) {
         self.metrics.call_ended(self.instruments(namespace, call), call, elapsed.as_secs_f64());
-        if span.is_disabled() {
-            return;
-        }
-        let (ending, waits) = (call.ending, call.waits());
-        span.set_attribute("toolfan.outcome", outcome_name(ending.outcome));
-        span.set_attribute("toolfan.attempts", i64::from(ending.attempts));
-        let keys = [
-            "toolfan.wait.earlier_call",
-            "toolfan.wait.record",
-            "toolfan.wait.worker",
-            "toolfan.wait.slot",
-        ];
-        for (key, (_, wait)) in
-            keys.into_iter().zip(waits.by_cause()).filter(|(_, (_, wait))| !wait.is_zero())
-        {
-            span.set_attribute(key, wait.as_secs_f64());
-        }
-        if let Some(after) = after {
-            span.set_attribute("toolfan.wait.call_id", clip(after, MOST_NAME_BYTES).into_owned());
-        }
-        if let Some(worker) = &call.trail.worker {
-            span.set_attribute("toolfan.worker", worker.clone());
-        }
-        if ending.may_have_taken_effect {
-            span.set_attribute("toolfan.may_have_taken_effect", true);
-        }
-        if ending.is_error() {
-            span.set_attribute("error.type", error_type(ending.outcome));
-            span.set_status(Status::error(outcome_name(ending.outcome)));
-        } else if self.capture_content {
-            let texts = ending.output.content.iter().filter_map(|content| content.as_text());
-            let text =
-                texts.map(|text| clip(text, MOST_CONTENT_BYTES)).collect::<Vec<_>>().join("\n");
-            span.set_attribute(
-                "gen_ai.tool.call.result",
-                clip(&text, MOST_CONTENT_BYTES).into_owned(),
-            );
-        }
     }
 
     pub fn turn_ended<'a>(

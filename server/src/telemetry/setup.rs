@@ -107,7 +107,13 @@ impl Telemetry {
     }
 
     pub fn observer(&self) -> Observer {
-        Observer::new(self.meter.meter("toolfan"), self.registry.clone(), captures_content())
+        let tracer = self.tracer.as_ref().map(|provider| provider.tracer("toolfan"));
+        Observer::new(
+            self.meter.meter("toolfan"),
+            self.registry.clone(),
+            tracer,
+            captures_content(),
+        )
     }
 
     /// Sends what is left, unless the collector takes too long.

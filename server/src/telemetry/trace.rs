@@ -1,6 +1,7 @@
 //! The span of an RPC, and the trace context that its calls carry on.
 
-use opentelemetry::trace::{SpanContext, Status, TraceContextExt};
+use opentelemetry::Context;
+use opentelemetry::trace::{Status, TraceContextExt};
 use toolfan_client::trace;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -9,12 +10,12 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 #[derive(Clone)]
 pub struct Trace {
     pub(super) span: Span,
-    context: SpanContext,
+    pub(super) context: Context,
 }
 
 impl Trace {
     pub fn none() -> Self {
-        Self { span: Span::none(), context: SpanContext::NONE }
+        Self { span: Span::none(), context: Context::new() }
     }
 
     /// Opens the span of `method`, which is `package.Service/Method`.
@@ -28,33 +29,29 @@ impl Trace {
             Ok(()) => span.context(),
             Err(_) => caller,
         };
-        Self { context: context.span().span_context().clone(), span }
+        Self { context, span }
     }
 
     pub fn is_traced(&self) -> bool {
-        self.context.is_valid()
+        self.context.span().span_context().is_valid()
     }
 
     pub fn is_recording(&self) -> bool {
-        self.context.is_sampled() && !self.span.is_disabled()
+        !self.span.is_disabled() && self.context.span().span_context().is_sampled()
     }
 
     /// Empty if the turn has no trace.
     pub fn id(&self) -> String {
-        if self.context.is_valid() {
-            const_hex::encode(self.context.trace_id().to_bytes())
+        if self.is_traced() {
+            const_hex::encode(self.context.span().span_context().trace_id().to_bytes())
         } else {
             String::new()
         }
     }
 
-    /// The `traceparent` and `tracestate` for the worker of the call with this span.
-    pub fn headers_for(&self, call: &Span) -> (String, String) {
-        if call.is_disabled() {
-            trace::headers(&self.context)
-        } else {
-            trace::headers(call.context().span().span_context())
-        }
+    /// The `traceparent` and `tracestate` for the worker of a call that has no span of its own.
+    pub fn headers(&self) -> (String, String) {
+        trace::headers(self.context.span().span_context())
     }
 
     pub fn end(&self, code: tonic::Code) {

@@ -144,6 +144,8 @@ impl Turn {
     ) {
         self.expire(now, actions);
         self.calls.reserve(plans.len());
+        self.deadlines.reserve(plans.len());
+        self.conflicts.reserve(plans.len());
         self.open.grow(self.calls.len() + plans.len());
         for Plan { write, footprint, toolset, timeout, fate } in plans {
             let index = self.calls.len();
@@ -205,7 +207,7 @@ impl Turn {
 
     /// When a [`Event::Tick`] is next due.
     pub fn next_deadline(&mut self) -> Option<Instant> {
-        if self.stopped.is_some() {
+        if self.stopped.is_some() || self.is_over() {
             return None;
         }
         while let Some(&Reverse((deadline, call))) = self.deadlines.peek() {

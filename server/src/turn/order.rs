@@ -44,6 +44,10 @@ pub struct Conflicts {
 }
 
 impl Conflicts {
+    pub fn reserve(&mut self, calls: usize) {
+        self.unindexed.reserve(calls);
+    }
+
     /// Adds the next call, and returns the earlier ones that it conflicts with.
     pub fn add(&mut self, call: usize, write: bool, footprint: Footprint) -> CallSet {
         let mut found = CallSet::new();

@@ -104,6 +104,7 @@ class Caller:
                 if not may_have_arrived:
                     if server.record_shared and not wire.idempotency_key:
                         wire.idempotency_key = secrets.token_hex(16)
+                        wire.key_is_new = True
                     if wire.idempotency_key:
                         wire.record_id = server.record_id
                 sending = True
@@ -121,6 +122,7 @@ class Caller:
 
             if not isinstance(failure, Refused):
                 may_have_arrived = True
+                wire.key_is_new = False
                 may_repeat = bool(wire.idempotency_key)
             elif failure.code == "FAILED_PRECONDITION":
                 may_repeat = not may_have_arrived

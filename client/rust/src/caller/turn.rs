@@ -147,6 +147,7 @@ impl<'a> Turn<'a> {
                 (true, _) => false,
                 (false, _) => {
                     in_doubt = Some(status.clone());
+                    self.options.key_is_new = false;
                     is_breakage(&status)
                         && !self.options.idempotency_key.is_empty()
                         && !self.options.record_id.is_empty()
@@ -175,6 +176,7 @@ impl<'a> Turn<'a> {
         }
         if link.description.record_shared && options.idempotency_key.is_empty() {
             options.idempotency_key = format!("{:032x}", rand::random::<u128>());
+            options.key_is_new = true;
         }
         if !pinned && !options.idempotency_key.is_empty() {
             options.record_id.clone_from(&link.description.record_id);

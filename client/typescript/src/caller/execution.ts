@@ -130,7 +130,10 @@ export class Execution {
       if (server.recordShared) this.#key ||= randomUUID();
     }
     const options = { ...this.#job.wireOptions, idempotencyKey: this.#key };
-    if (this.#key) options.recordId = this.#recordId;
+    if (this.#key) {
+      options.recordId = this.#recordId;
+      options.keyIsNew = !this.#mayHaveRun && !this.#job.wireOptions.idempotencyKey;
+    }
 
     const { timeoutMs } = this.#job.options;
     if (timeoutMs && this.#sent) {

@@ -127,10 +127,12 @@ impl Wire {
             #[serde(flatten)]
             own: std::collections::BTreeMap<&'a str, T>,
         }
-        let mut envelope: Map<String, Value> =
-            serde_json::from_value(serde_json::to_value(message)?)?;
-        let mut params: Map<String, Value> =
-            serde_json::from_value(envelope.remove("params").unwrap_or_default())?;
+        let fields = |object| match object {
+            Value::Object(fields) => fields,
+            _ => Map::new(),
+        };
+        let mut envelope = fields(serde_json::to_value(message)?);
+        let mut params = fields(envelope.remove("params").unwrap_or_default());
         params.remove("arguments");
         let input = RawValue::from_string(input_line(&exchange.call))?;
         let params = With { rest: &params, own: [("arguments", input)].into() };

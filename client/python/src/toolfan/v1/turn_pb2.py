@@ -16,7 +16,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from toolfan.v1 import tool_pb2 as toolfan_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15toolfan/v1/turn.proto\x12\ntoolfan.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15toolfan/v1/tool.proto\"\x7f\n\x0bTurnRequest\x12\x13\n\tturn_json\x18\x01 \x01(\tH\x00\x12)\n\ttool_uses\x18\x02 \x01(\x0b\x32\x14.toolfan.v1.ToolUsesH\x00\x12(\n\x07options\x18\x03 \x01(\x0b\x32\x17.toolfan.v1.TurnOptionsB\x06\n\x04turn\".\n\x08ToolUses\x12\"\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x13.toolfan.v1.ToolUse\"H\n\x07ToolUse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\ninput_json\x18\x03 \x01(\t\x12\x0f\n\x07toolset\x18\x04 \x01(\t\"\xcc\x06\n\x0bTurnOptions\x12\"\n\x06policy\x18\x01 \x01(\x0e\x32\x12.toolfan.v1.Policy\x12\"\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x12.toolfan.v1.Format\x12/\n\x0cturn_timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0c\x63\x61ll_timeout\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x43\n\x0ftimeout_by_tool\x18\x05 \x03(\x0b\x32*.toolfan.v1.TurnOptions.TimeoutByToolEntry\x12?\n\rtimeout_by_id\x18\x06 \x03(\x0b\x32(.toolfan.v1.TurnOptions.TimeoutByIdEntry\x12\x15\n\rallowed_tools\x18\x07 \x03(\t\x12\x35\n\x07\x63ontext\x18\x08 \x03(\x0b\x32$.toolfan.v1.TurnOptions.ContextEntry\x12\x17\n\x0fidempotency_key\x18\t \x01(\t\x12\x16\n\x0emax_text_bytes\x18\n \x01(\r\x12\x1a\n\x12max_response_bytes\x18\x0b \x01(\r\x12\x14\n\x0c\x63onversation\x18\x0c \x01(\t\x12\x35\n\x07\x61nswers\x18\r \x03(\x0b\x32$.toolfan.v1.TurnOptions.AnswersEntry\x12\x11\n\trecord_id\x18\x0e \x01(\t\x1aO\n\x12TimeoutByToolEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration:\x02\x38\x01\x1aM\n\x10TimeoutByIdEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x42\n\x0c\x41nswersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.toolfan.v1.Answer:\x02\x38\x01\"@\n\x06\x41nswer\x12$\n\x07\x63ontent\x18\x01 \x03(\x0b\x32\x13.toolfan.v1.Content\x12\x10\n\x08is_error\x18\x02 \x01(\x08\"\x9b\x01\n\nTurnResult\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\x12\'\n\x07results\x18\x02 \x03(\x0b\x32\x16.toolfan.v1.ToolResult\x12\x15\n\rmessages_json\x18\x03 \x01(\t\x12*\n\x07\x65lapsed\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08trace_id\x18\x05 \x01(\t\"\xfe\x02\n\nToolResult\x12\x13\n\x0btool_use_id\x18\x01 \x01(\t\x12\x11\n\ttool_name\x18\x02 \x01(\t\x12$\n\x07\x63ontent\x18\x03 \x03(\x0b\x32\x13.toolfan.v1.Content\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x12$\n\x07outcome\x18\x05 \x01(\x0e\x32\x13.toolfan.v1.Outcome\x12\x1d\n\x15may_have_taken_effect\x18\x06 \x01(\x08\x12\x10\n\x08\x61ttempts\x18\x07 \x01(\r\x12)\n\x06waited\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03ran\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\ttruncated\x18\n \x01(\x08\x12+\n\x0binvocations\x18\x0b \x03(\x0b\x32\x16.toolfan.v1.ToolResult\x12&\n\x08position\x18\x0c \x01(\x0b\x32\x14.toolfan.v1.Position\"@\n\x08Position\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\r\x12\x17\n\ninvocation\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_invocation\"\xf2\x01\n\tTurnEvent\x12,\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x18.toolfan.v1.TurnAcceptedH\x00\x12*\n\x07started\x18\x02 \x01(\x0b\x32\x17.toolfan.v1.CallStartedH\x00\x12,\n\x08progress\x18\x03 \x01(\x0b\x32\x18.toolfan.v1.CallProgressH\x00\x12*\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x16.toolfan.v1.ToolResultH\x00\x12(\n\x06result\x18\x05 \x01(\x0b\x32\x16.toolfan.v1.TurnResultH\x00\x42\x07\n\x05\x65vent\"\x1f\n\x0cTurnAccepted\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\"~\n\x0b\x43\x61llStarted\x12\x13\n\x0btool_use_id\x18\x01 \x01(\t\x12\x11\n\ttool_name\x18\x02 \x01(\t\x12\x0e\n\x06worker\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12&\n\x08position\x18\x05 \x01(\x0b\x32\x14.toolfan.v1.Position\"\x80\x01\n\x0c\x43\x61llProgress\x12\x13\n\x0btool_use_id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x15\n\x08\x66raction\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12&\n\x08position\x18\x04 \x01(\x0b\x32\x14.toolfan.v1.PositionB\x0b\n\t_fraction*]\n\x06Policy\x12\x16\n\x12POLICY_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPOLICY_AUTO\x10\x01\x12\x13\n\x0fPOLICY_PARALLEL\x10\x02\x12\x15\n\x11POLICY_SEQUENTIAL\x10\x03*\x9b\x01\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x14\n\x10\x46ORMAT_ANTHROPIC\x10\x01\x12\x16\n\x12\x46ORMAT_OPENAI_CHAT\x10\x02\x12\x1b\n\x17\x46ORMAT_OPENAI_RESPONSES\x10\x03\x12\x11\n\rFORMAT_GEMINI\x10\x04\x12\x1b\n\x17\x46ORMAT_BEDROCK_CONVERSE\x10\x05*\xf7\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n\x11OUTCOME_SUCCEEDED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x15\n\x11OUTCOME_TIMED_OUT\x10\x03\x12\x15\n\x11OUTCOME_CANCELLED\x10\x04\x12\x17\n\x13OUTCOME_WORKER_LOST\x10\x05\x12\x18\n\x14OUTCOME_UNKNOWN_TOOL\x10\x06\x12\x19\n\x15OUTCOME_INVALID_INPUT\x10\x07\x12\x17\n\x13OUTCOME_UNAVAILABLE\x10\x08\x12\x13\n\x0fOUTCOME_SKIPPED\x10\tB\x18P\x01Z\x14toolfan/v1;toolfanv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15toolfan/v1/turn.proto\x12\ntoolfan.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15toolfan/v1/tool.proto\"\x7f\n\x0bTurnRequest\x12\x13\n\tturn_json\x18\x01 \x01(\tH\x00\x12)\n\ttool_uses\x18\x02 \x01(\x0b\x32\x14.toolfan.v1.ToolUsesH\x00\x12(\n\x07options\x18\x03 \x01(\x0b\x32\x17.toolfan.v1.TurnOptionsB\x06\n\x04turn\".\n\x08ToolUses\x12\"\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x13.toolfan.v1.ToolUse\"H\n\x07ToolUse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\ninput_json\x18\x03 \x01(\t\x12\x0f\n\x07toolset\x18\x04 \x01(\t\"\xe0\x06\n\x0bTurnOptions\x12\"\n\x06policy\x18\x01 \x01(\x0e\x32\x12.toolfan.v1.Policy\x12\"\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x12.toolfan.v1.Format\x12/\n\x0cturn_timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0c\x63\x61ll_timeout\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x43\n\x0ftimeout_by_tool\x18\x05 \x03(\x0b\x32*.toolfan.v1.TurnOptions.TimeoutByToolEntry\x12?\n\rtimeout_by_id\x18\x06 \x03(\x0b\x32(.toolfan.v1.TurnOptions.TimeoutByIdEntry\x12\x15\n\rallowed_tools\x18\x07 \x03(\t\x12\x35\n\x07\x63ontext\x18\x08 \x03(\x0b\x32$.toolfan.v1.TurnOptions.ContextEntry\x12\x17\n\x0fidempotency_key\x18\t \x01(\t\x12\x16\n\x0emax_text_bytes\x18\n \x01(\r\x12\x1a\n\x12max_response_bytes\x18\x0b \x01(\r\x12\x14\n\x0c\x63onversation\x18\x0c \x01(\t\x12\x35\n\x07\x61nswers\x18\r \x03(\x0b\x32$.toolfan.v1.TurnOptions.AnswersEntry\x12\x11\n\trecord_id\x18\x0e \x01(\t\x12\x12\n\nkey_is_new\x18\x0f \x01(\x08\x1aO\n\x12TimeoutByToolEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration:\x02\x38\x01\x1aM\n\x10TimeoutByIdEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration:\x02\x38\x01\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x42\n\x0c\x41nswersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.toolfan.v1.Answer:\x02\x38\x01\"@\n\x06\x41nswer\x12$\n\x07\x63ontent\x18\x01 \x03(\x0b\x32\x13.toolfan.v1.Content\x12\x10\n\x08is_error\x18\x02 \x01(\x08\"\x9b\x01\n\nTurnResult\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\x12\'\n\x07results\x18\x02 \x03(\x0b\x32\x16.toolfan.v1.ToolResult\x12\x15\n\rmessages_json\x18\x03 \x01(\t\x12*\n\x07\x65lapsed\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08trace_id\x18\x05 \x01(\t\"\xfe\x02\n\nToolResult\x12\x13\n\x0btool_use_id\x18\x01 \x01(\t\x12\x11\n\ttool_name\x18\x02 \x01(\t\x12$\n\x07\x63ontent\x18\x03 \x03(\x0b\x32\x13.toolfan.v1.Content\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x12$\n\x07outcome\x18\x05 \x01(\x0e\x32\x13.toolfan.v1.Outcome\x12\x1d\n\x15may_have_taken_effect\x18\x06 \x01(\x08\x12\x10\n\x08\x61ttempts\x18\x07 \x01(\r\x12)\n\x06waited\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03ran\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\ttruncated\x18\n \x01(\x08\x12+\n\x0binvocations\x18\x0b \x03(\x0b\x32\x16.toolfan.v1.ToolResult\x12&\n\x08position\x18\x0c \x01(\x0b\x32\x14.toolfan.v1.Position\"@\n\x08Position\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\r\x12\x17\n\ninvocation\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_invocation\"\xf2\x01\n\tTurnEvent\x12,\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x18.toolfan.v1.TurnAcceptedH\x00\x12*\n\x07started\x18\x02 \x01(\x0b\x32\x17.toolfan.v1.CallStartedH\x00\x12,\n\x08progress\x18\x03 \x01(\x0b\x32\x18.toolfan.v1.CallProgressH\x00\x12*\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x16.toolfan.v1.ToolResultH\x00\x12(\n\x06result\x18\x05 \x01(\x0b\x32\x16.toolfan.v1.TurnResultH\x00\x42\x07\n\x05\x65vent\"\x1f\n\x0cTurnAccepted\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\"~\n\x0b\x43\x61llStarted\x12\x13\n\x0btool_use_id\x18\x01 \x01(\t\x12\x11\n\ttool_name\x18\x02 \x01(\t\x12\x0e\n\x06worker\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12&\n\x08position\x18\x05 \x01(\x0b\x32\x14.toolfan.v1.Position\"\x80\x01\n\x0c\x43\x61llProgress\x12\x13\n\x0btool_use_id\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x15\n\x08\x66raction\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12&\n\x08position\x18\x04 \x01(\x0b\x32\x14.toolfan.v1.PositionB\x0b\n\t_fraction*]\n\x06Policy\x12\x16\n\x12POLICY_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPOLICY_AUTO\x10\x01\x12\x13\n\x0fPOLICY_PARALLEL\x10\x02\x12\x15\n\x11POLICY_SEQUENTIAL\x10\x03*\x9b\x01\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x14\n\x10\x46ORMAT_ANTHROPIC\x10\x01\x12\x16\n\x12\x46ORMAT_OPENAI_CHAT\x10\x02\x12\x1b\n\x17\x46ORMAT_OPENAI_RESPONSES\x10\x03\x12\x11\n\rFORMAT_GEMINI\x10\x04\x12\x1b\n\x17\x46ORMAT_BEDROCK_CONVERSE\x10\x05*\xf7\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n\x11OUTCOME_SUCCEEDED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x15\n\x11OUTCOME_TIMED_OUT\x10\x03\x12\x15\n\x11OUTCOME_CANCELLED\x10\x04\x12\x17\n\x13OUTCOME_WORKER_LOST\x10\x05\x12\x18\n\x14OUTCOME_UNKNOWN_TOOL\x10\x06\x12\x19\n\x15OUTCOME_INVALID_INPUT\x10\x07\x12\x17\n\x13OUTCOME_UNAVAILABLE\x10\x08\x12\x13\n\x0fOUTCOME_SKIPPED\x10\tB\x18P\x01Z\x14toolfan/v1;toolfanv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,12 +32,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TURNOPTIONS_CONTEXTENTRY']._serialized_options = b'8\001'
   _globals['_TURNOPTIONS_ANSWERSENTRY']._options = None
   _globals['_TURNOPTIONS_ANSWERSENTRY']._serialized_options = b'8\001'
-  _globals['_POLICY']._serialized_start=2402
-  _globals['_POLICY']._serialized_end=2495
-  _globals['_FORMAT']._serialized_start=2498
-  _globals['_FORMAT']._serialized_end=2653
-  _globals['_OUTCOME']._serialized_start=2656
-  _globals['_OUTCOME']._serialized_end=2903
+  _globals['_POLICY']._serialized_start=2422
+  _globals['_POLICY']._serialized_end=2515
+  _globals['_FORMAT']._serialized_start=2518
+  _globals['_FORMAT']._serialized_end=2673
+  _globals['_OUTCOME']._serialized_start=2676
+  _globals['_OUTCOME']._serialized_end=2923
   _globals['_TURNREQUEST']._serialized_start=92
   _globals['_TURNREQUEST']._serialized_end=219
   _globals['_TOOLUSES']._serialized_start=221
@@ -45,29 +45,29 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TOOLUSE']._serialized_start=269
   _globals['_TOOLUSE']._serialized_end=341
   _globals['_TURNOPTIONS']._serialized_start=344
-  _globals['_TURNOPTIONS']._serialized_end=1188
-  _globals['_TURNOPTIONS_TIMEOUTBYTOOLENTRY']._serialized_start=914
-  _globals['_TURNOPTIONS_TIMEOUTBYTOOLENTRY']._serialized_end=993
-  _globals['_TURNOPTIONS_TIMEOUTBYIDENTRY']._serialized_start=995
-  _globals['_TURNOPTIONS_TIMEOUTBYIDENTRY']._serialized_end=1072
-  _globals['_TURNOPTIONS_CONTEXTENTRY']._serialized_start=1074
-  _globals['_TURNOPTIONS_CONTEXTENTRY']._serialized_end=1120
-  _globals['_TURNOPTIONS_ANSWERSENTRY']._serialized_start=1122
-  _globals['_TURNOPTIONS_ANSWERSENTRY']._serialized_end=1188
-  _globals['_ANSWER']._serialized_start=1190
-  _globals['_ANSWER']._serialized_end=1254
-  _globals['_TURNRESULT']._serialized_start=1257
-  _globals['_TURNRESULT']._serialized_end=1412
-  _globals['_TOOLRESULT']._serialized_start=1415
-  _globals['_TOOLRESULT']._serialized_end=1797
-  _globals['_POSITION']._serialized_start=1799
-  _globals['_POSITION']._serialized_end=1863
-  _globals['_TURNEVENT']._serialized_start=1866
-  _globals['_TURNEVENT']._serialized_end=2108
-  _globals['_TURNACCEPTED']._serialized_start=2110
-  _globals['_TURNACCEPTED']._serialized_end=2141
-  _globals['_CALLSTARTED']._serialized_start=2143
-  _globals['_CALLSTARTED']._serialized_end=2269
-  _globals['_CALLPROGRESS']._serialized_start=2272
-  _globals['_CALLPROGRESS']._serialized_end=2400
+  _globals['_TURNOPTIONS']._serialized_end=1208
+  _globals['_TURNOPTIONS_TIMEOUTBYTOOLENTRY']._serialized_start=934
+  _globals['_TURNOPTIONS_TIMEOUTBYTOOLENTRY']._serialized_end=1013
+  _globals['_TURNOPTIONS_TIMEOUTBYIDENTRY']._serialized_start=1015
+  _globals['_TURNOPTIONS_TIMEOUTBYIDENTRY']._serialized_end=1092
+  _globals['_TURNOPTIONS_CONTEXTENTRY']._serialized_start=1094
+  _globals['_TURNOPTIONS_CONTEXTENTRY']._serialized_end=1140
+  _globals['_TURNOPTIONS_ANSWERSENTRY']._serialized_start=1142
+  _globals['_TURNOPTIONS_ANSWERSENTRY']._serialized_end=1208
+  _globals['_ANSWER']._serialized_start=1210
+  _globals['_ANSWER']._serialized_end=1274
+  _globals['_TURNRESULT']._serialized_start=1277
+  _globals['_TURNRESULT']._serialized_end=1432
+  _globals['_TOOLRESULT']._serialized_start=1435
+  _globals['_TOOLRESULT']._serialized_end=1817
+  _globals['_POSITION']._serialized_start=1819
+  _globals['_POSITION']._serialized_end=1883
+  _globals['_TURNEVENT']._serialized_start=1886
+  _globals['_TURNEVENT']._serialized_end=2128
+  _globals['_TURNACCEPTED']._serialized_start=2130
+  _globals['_TURNACCEPTED']._serialized_end=2161
+  _globals['_CALLSTARTED']._serialized_start=2163
+  _globals['_CALLSTARTED']._serialized_end=2289
+  _globals['_CALLPROGRESS']._serialized_start=2292
+  _globals['_CALLPROGRESS']._serialized_end=2420
 # @@protoc_insertion_point(module_scope)

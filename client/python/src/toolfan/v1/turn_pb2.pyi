@@ -86,7 +86,7 @@ class ToolUse(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., input_json: _Optional[str] = ..., toolset: _Optional[str] = ...) -> None: ...
 
 class TurnOptions(_message.Message):
-    __slots__ = ("policy", "format", "turn_timeout", "call_timeout", "timeout_by_tool", "timeout_by_id", "allowed_tools", "context", "idempotency_key", "max_text_bytes", "max_response_bytes", "conversation", "answers", "record_id")
+    __slots__ = ("policy", "format", "turn_timeout", "call_timeout", "timeout_by_tool", "timeout_by_id", "allowed_tools", "context", "idempotency_key", "max_text_bytes", "max_response_bytes", "conversation", "answers", "record_id", "key_is_new")
     class TimeoutByToolEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +129,7 @@ class TurnOptions(_message.Message):
     CONVERSATION_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     RECORD_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_IS_NEW_FIELD_NUMBER: _ClassVar[int]
     policy: Policy
     format: Format
     turn_timeout: _duration_pb2.Duration
@@ -143,7 +144,8 @@ class TurnOptions(_message.Message):
     conversation: str
     answers: _containers.MessageMap[str, Answer]
     record_id: str
-    def __init__(self, policy: _Optional[_Union[Policy, str]] = ..., format: _Optional[_Union[Format, str]] = ..., turn_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., call_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., timeout_by_tool: _Optional[_Mapping[str, _duration_pb2.Duration]] = ..., timeout_by_id: _Optional[_Mapping[str, _duration_pb2.Duration]] = ..., allowed_tools: _Optional[_Iterable[str]] = ..., context: _Optional[_Mapping[str, str]] = ..., idempotency_key: _Optional[str] = ..., max_text_bytes: _Optional[int] = ..., max_response_bytes: _Optional[int] = ..., conversation: _Optional[str] = ..., answers: _Optional[_Mapping[str, Answer]] = ..., record_id: _Optional[str] = ...) -> None: ...
+    key_is_new: bool
+    def __init__(self, policy: _Optional[_Union[Policy, str]] = ..., format: _Optional[_Union[Format, str]] = ..., turn_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., call_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., timeout_by_tool: _Optional[_Mapping[str, _duration_pb2.Duration]] = ..., timeout_by_id: _Optional[_Mapping[str, _duration_pb2.Duration]] = ..., allowed_tools: _Optional[_Iterable[str]] = ..., context: _Optional[_Mapping[str, str]] = ..., idempotency_key: _Optional[str] = ..., max_text_bytes: _Optional[int] = ..., max_response_bytes: _Optional[int] = ..., conversation: _Optional[str] = ..., answers: _Optional[_Mapping[str, Answer]] = ..., record_id: _Optional[str] = ..., key_is_new: bool = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("content", "is_error")
