@@ -17,13 +17,13 @@ def main(certificates: Path) -> str | None:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     names = ",".join(groups(0, certificates))
     parser.add_argument("--only", default=names, metavar="NAME,...", help=f"of {names}")
-    parser.add_argument("--quick", action="store_true", help="one short run of each setup")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each setup")
-    parser.add_argument("--seconds", type=float, default=0.5, help="time for each load in Rust")
+    parser.add_argument("--quick", action="store_true", help="one round")
+    parser.add_argument("--rounds", type=int, default=15, help="windows of each setup and load")
+    parser.add_argument("--seconds", type=float, default=0.2, help="length of a window in Rust")
     parser.add_argument("--docs", type=Path, help="rewrite the benchmark.md of this folder")
     options = parser.parse_args()
-    repeats, seconds = (1, 0.3) if options.quick else (options.repeats, options.seconds)
-    known, wanted = groups(seconds, certificates), options.only.split(",")
+    rounds = 1 if options.quick else options.rounds
+    known, wanted = groups(options.seconds, certificates), options.only.split(",")
     if unknown := set(wanted) - known.keys():
         parser.error(f"no group is called {', '.join(unknown)}; there are {names}")
     chosen = {name: known[name] for name in wanted}
@@ -34,11 +34,11 @@ def main(certificates: Path) -> str | None:
     write_certificates(certificates)
     results = Results()
     for name, group in chosen.items():
-        results.measure(name, group, repeats)
+        results.measure(name, group, rounds)
     sections = {
         "figures": report.figures(chosen, results),
         "targets": report.targets(chosen, results),
-        "machine": report.machine(repeats),
+        "machine": report.machine(rounds),
     }
     print(*sections.values(), sep="\n\n")
     if results.failures:

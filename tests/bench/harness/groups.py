@@ -23,6 +23,8 @@ class Group:
     title: str
     setups: dict[str, Command]
     columns: list[Column]
+    # Its setups read the loads to measure from standard input. Otherwise each runs to its end.
+    paced: bool = True
 
 
 MEDIAN = Column("Median µs", "3x1", "p50_us")
@@ -62,12 +64,11 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
         return [sys.executable, "-m", name, *arguments]
 
     def rust(title: str, columns: list[Column], setups: dict[str, Command]) -> Group:
-        loads = ",".join(dict.fromkeys(column.load for column in columns))
-        common = [binary, "measure", f"--loads={loads}", f"--seconds={seconds}"]
+        common = [binary, "measure", f"--seconds={seconds}"]
         return Group(title, {name: common + flags for name, flags in setups.items()}, columns)
 
-    def python(setup: str, loads: str = "3x1,3x64") -> Command:
-        return module("bench.peers", setup, f"--loads={loads}", f"--seconds={seconds * 1.5}")
+    def python(setup: str) -> Command:
+        return module("bench.peers", setup, f"--seconds={seconds * 1.5}")
 
     def against_gather(name: str) -> dict[str, Command]:
         return {TOOLFAN: module(name, "toolfan"), GATHER: module(name, "gather")}
@@ -103,7 +104,7 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
                 TOOLFAN: python("toolfan_sdk:unary"),
                 MULTIPLEXED: python("toolfan_sdk:multiplexed"),
                 GATHER: python("in_process:gather"),
-                "Thread pool in process": python("in_process:thread_pool", "3x1"),
+                "Thread pool in process": python("in_process:thread_pool"),
                 TOOL_NODE: python("tool_node:in_process"),
                 MCP: python("mcp_http:gather"),
                 "LangGraph ToolNode over MCP": python("tool_node:over_mcp"),
@@ -121,9 +122,13 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
             "Five reads that start while the model writes",
             against_gather("bench.peers.early_start"),
             [SLOWEST_FIRST, SLOWEST_LAST],
+            paced=False,
         ),
         "hedge": Group(
-            "Eight hedged reads", against_gather("bench.peers.hedging"), [TAIL, EXTRA_CALLS]
+            "Eight hedged reads",
+            against_gather("bench.peers.hedging"),
+            [TAIL, EXTRA_CALLS],
+            paced=False,
         ),
         "sizes": rust("Turn and input sizes", sizes, {TOOLFAN: ["toolfan"], NATS: ["nats"]}),
         "variants": rust(
@@ -147,6 +152,7 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
             "20,000 waiting turns",
             {TOOLFAN: [binary, "waiting"], MULTIPLEXED: [binary, "waiting", "--multiplexed"]},
             [MEMORY],
+            paced=False,
         ),
         "tracing": rust(
             "Tracing", [MEDIAN, EXPORTED], {TOOLFAN: ["toolfan"], TRACED: ["toolfan", "--traced"]}

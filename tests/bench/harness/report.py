@@ -29,14 +29,22 @@ def table(titles: list[str], rows: list[list[str]]) -> str:
 def target_row(target: Target, results: Results) -> list[str]:
     goal = f"{target.relation} {number(target.bound)}{target.unit}" if target.relation else "none"
     if (value := target.value(results)) is None:
-        return [target.work, "", goal, "not measured"]
+        return [target.work, "", "", goal, "not measured"]
     verdict = "" if not target.relation else "met" if target.is_met(value) else "**not met**"
-    return [target.work, number(value) + target.unit, goal, verdict]
+    rounds = sorted(target.rounds(results))
+    low, high = rounds[len(rounds) // 4], rounds[-1 - len(rounds) // 4]
+    return [
+        target.work,
+        number(value) + target.unit,
+        f"{number(low)} to {number(high)}",
+        goal,
+        verdict,
+    ]
 
 
 def targets(groups: dict[str, Group], results: Results) -> str:
     rows = [target_row(target, results) for target in TARGETS if target.group in groups]
-    return table(["Work", "Measured", "Target", "Result"], rows)
+    return table(["Work", "Measured", "Middle half", "Target", "Result"], rows)
 
 
 def figures(groups: dict[str, Group], results: Results) -> str:
@@ -51,7 +59,7 @@ def figures(groups: dict[str, Group], results: Results) -> str:
     return "\n\n".join(section(name, group) for name, group in groups.items())
 
 
-def machine(repeats: int) -> str:
+def machine(rounds: int) -> str:
     def program_version(*command: str) -> str:
         printed = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
         # Temporal prints its command line's version before its server's.
@@ -63,7 +71,7 @@ def machine(repeats: int) -> str:
     peers += [program_version(name, "--version") for name in ("restate-server", "temporal")]
     peers += [f"{name} {version(name)}" for name in ("langgraph", "mcp")]
     return (
-        f"Medians of {repeats} runs on {cores} cores ({models[0] if models else 'unknown'}) and "
+        f"Medians of {rounds} rounds on {cores} cores ({models[0] if models else 'unknown'}) and "
         f"{memory:.0f} GiB, which all processes share.\nPeers: {', '.join(peers)}."
     )
 

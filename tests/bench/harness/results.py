@@ -1,18 +1,14 @@
 """Runs setups and keeps their figures."""
 
 import json
-import os
-import signal
 import statistics
-import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import ExitStack
 
-from .groups import Column, Command, Group
-
-SETUP_TIMEOUT = 300
+from .groups import Column, Group
+from .running import Running, SetupFailed
 
 
 class Results:
@@ -20,38 +16,46 @@ class Results:
         self.failures: list[str] = []
         self._samples: dict[tuple[str, str, str, str], list[float]] = defaultdict(list)
 
+    def samples(self, group: str, setup: str, column: Column) -> list[float]:
+        """One for each round."""
+        return self._samples.get((group, setup, column.load, column.figure), [])
+
     def median(self, group: str, setup: str, column: Column) -> float | None:
-        samples = self._samples.get((group, setup, column.load, column.figure))
+        samples = self.samples(group, setup, column)
         return statistics.median(samples) if samples else None
 
-    def measure(self, name: str, group: Group, repeats: int) -> None:
-        setups = list(group.setups.items())
-        for repeat in range(repeats):
-            for setup, command in setups[:: -1 if repeat % 2 else 1]:
-                began = time.monotonic()
-                try:
-                    self._record(name, setup, run(command))
-                except subprocess.SubprocessError as error:
-                    self.failures.append(f"{name}: {setup}: {error}")
-                    print(self.failures[-1], error.stderr or "", sep="\n", file=sys.stderr)
-                print(f"{name}: {setup}: {time.monotonic() - began:.1f} s", file=sys.stderr)
-
-    def _record(self, group: str, setup: str, output: str) -> None:
-        for figures in map(json.loads, output.splitlines()):
-            load = figures.pop("load")
-            for figure, value in figures.items():
-                self._samples[group, setup, load, figure].append(value)
-
-
-def run(command: Command) -> str:
-    """Runs a setup in a process group of its own, so that nothing of it outlives it."""
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, process_group=0) as process:
+    def measure(self, name: str, group: Group, rounds: int) -> None:
+        began = time.monotonic()
         try:
-            output, errors = process.communicate(timeout=SETUP_TIMEOUT)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command, stderr=errors)
-    return output
+            if group.paced:
+                self._alternate(name, group, rounds)
+            else:
+                self._repeat(name, group, min(rounds, 3))
+        except SetupFailed as failure:
+            self.failures.append(f"{name}: {failure}")
+        print(f"{name}: {time.monotonic() - began:.0f} s", file=sys.stderr)
+
+    def _alternate(self, name: str, group: Group, rounds: int) -> None:
+        """All setups stay up, so that the windows that are compared lie moments apart."""
+        with ExitStack() as stack:
+            setups = [stack.enter_context(Running(*setup)) for setup in group.setups.items()]
+            # Round 0 only warms up.
+            for number in range(rounds + 1):
+                for load in dict.fromkeys(column.load for column in group.columns):
+                    for setup in setups[:: -1 if number % 2 else 1]:
+                        line = setup.measure(load)
+                        if number:
+                            self._record(name, setup.name, line)
+
+    def _repeat(self, name: str, group: Group, rounds: int) -> None:
+        for number in range(rounds):
+            for setup, command in list(group.setups.items())[:: -1 if number % 2 else 1]:
+                with Running(setup, command) as running:
+                    for line in running.finish():
+                        self._record(name, setup, line)
+
+    def _record(self, group: str, setup: str, line: str) -> None:
+        figures = json.loads(line)
+        load = figures.pop("load")
+        for figure, value in figures.items():
+            self._samples[group, setup, load, figure].append(value)

@@ -1,6 +1,7 @@
 """The targets. Each compares figures of one group."""
 
 import operator
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -23,8 +24,13 @@ class Target:
     unit: str = "\N{MULTIPLICATION SIGN}"
 
     def value(self, results: Results) -> float | None:
-        medians = [results.median(self.group, *figure) for figure in self.figures]
-        return None if None in medians else self.combine(*medians)
+        values = self.rounds(results)
+        return statistics.median(values) if values else None
+
+    def rounds(self, results: Results) -> list[float]:
+        """Each compares the figures of one round, since the machine's speed drifts."""
+        samples = [results.samples(self.group, *figure) for figure in self.figures]
+        return list(map(self.combine, *samples))
 
     def is_met(self, value: float) -> bool:
         return RELATIONS[self.relation](value, self.bound)

@@ -1,13 +1,14 @@
-"""The load generator for Python callers. It works and prints as `toolfan-bench measure` does."""
+"""The load generator for Python callers. It measures each CALLSxAT_ONCE on standard input."""
 
 import argparse
 import asyncio
 import json
 import pkgutil
 import statistics
+import sys
 import time
-
-import psutil
+from contextlib import suppress
+from pathlib import Path
 
 from .common import Call, Setup, answer
 
@@ -44,14 +45,21 @@ async def send(setup: Setup, lanes: list[list[Turn]], seconds: float) -> list[fl
         return [each for times in await asyncio.gather(*map(lane, lanes)) for each in times]
 
 
-async def measure(setup: Setup, load: str, seconds: float) -> dict[str, object]:
-    def cpu_seconds() -> float:
-        return sum(psutil.Process(setup.middle.popen.pid).cpu_times()[:2]) if setup.middle else 0
+def cpu_seconds(setup: Setup) -> float:
+    """Of the middle's threads. The kernel's other counters tick too coarsely for a short window."""
+    nanoseconds = 0
+    for thread in Path(f"/proc/{setup.middle.popen.pid}/task").iterdir() if setup.middle else ():
+        # A thread may end in between.
+        with suppress(OSError):
+            nanoseconds += int((thread / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9
 
+
+async def measure(setup: Setup, load: str, seconds: float) -> dict[str, object]:
     size, at_once = map(int, load.split("x"))
     lanes = [[make_turn(2 * lane + side, size) for side in (0, 1)] for lane in range(at_once)]
     await send(setup, lanes, seconds / 4)
-    cpu_before, began = cpu_seconds(), time.perf_counter()
+    cpu_before, began = cpu_seconds(setup), time.perf_counter()
     times = await send(setup, lanes, seconds)
     figures = {
         "load": load,
@@ -59,18 +67,18 @@ async def measure(setup: Setup, load: str, seconds: float) -> dict[str, object]:
         "p50_us": statistics.median(times) * 1e6,
     }
     if setup.middle:
-        figures["cpu_us_per_call"] = (cpu_seconds() - cpu_before) * 1e6 / (len(times) * size)
+        spent = cpu_seconds(setup) - cpu_before
+        figures["cpu_us_per_call"] = spent * 1e6 / (len(times) * size)
     return figures
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("setup", help="MODULE:FUNCTION in this package")
-    parser.add_argument("--loads", default="3x1,3x64", help="CALLSxAT_ONCE,...")
     parser.add_argument("--seconds", type=float, default=5)
     options = parser.parse_args()
     async with pkgutil.resolve_name(f"{__package__}.{options.setup}")() as setup:
-        for load in options.loads.split(","):
+        while load := (await asyncio.to_thread(sys.stdin.readline)).strip():
             print(json.dumps(await measure(setup, load, options.seconds)), flush=True)
 
 

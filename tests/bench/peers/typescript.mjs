@@ -14,7 +14,6 @@ const { values: options } = parseArgs({
   options: {
     worker: { type: "string" },
     multiplex: { type: "boolean", default: false },
-    loads: { type: "string", default: "3x1,3x64" },
     seconds: { type: "string", default: "5" },
   },
 });
@@ -76,7 +75,7 @@ if (options.worker) {
   start(process.execPath, process.argv[1], "--worker", server);
   const client = new Client({ server, multiplex: options.multiplex });
   await client.tools({ waitFor: ["echo"] });
-  for (const load of options.loads.split(",")) {
+  for await (const load of createInterface(process.stdin)) {
     const figures = await measure(client, load, Number(options.seconds));
     process.stdout.write(`${JSON.stringify(figures)}\n`);
   }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::{task::JoinSet, time::timeout};
 use toolfan_load::{PATIENCE, percentile};
 
@@ -17,7 +18,8 @@ pub struct Options {
     #[command(flatten)]
     choice: Choice,
     /// CALLSxAT_ONCE[xBYTES]: calls in a turn, turns at once, and bytes of each input
-    #[arg(long, default_value = "3x64", value_delimiter = ',')]
+    /// [default: each line of standard input, when it comes]
+    #[arg(long, value_delimiter = ',')]
     loads: Vec<Load>,
     /// What the calls look like
     #[arg(long, default_value = "plain")]
@@ -31,7 +33,12 @@ pub async fn run(options: Options, folder: &Path) -> Result<()> {
     let length = Duration::try_from_secs_f64(options.seconds)?;
     let mut setup = options.choice.start(folder).await?;
     eprintln!("the middle is process {:?}", setup.middle);
-    for load in &options.loads {
+    let mut given = options.loads.iter().cloned();
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    while let Some(load) = &match options.loads.is_empty() {
+        true => lines.next_line().await?.map(|line| line.parse::<Load>()).transpose()?,
+        false => given.next(),
+    } {
         // Each lane alternates between two turns of its own, so a stale or stray answer shows.
         let turns = |lane| [0, 1].map(|side| Turn::new(2 * lane + side, load, options.shape));
         let lanes: Vec<_> = (0..load.at_once).map(turns).map(Arc::new).collect();

@@ -2,6 +2,8 @@
 //! JSON for each load. `tests/bench/run` compares the setups.
 
 mod drive;
+#[path = "../../../server/src/runtime.rs"]
+mod runtime;
 mod setups;
 mod waiting;
 mod work;
@@ -43,12 +45,8 @@ fn main() -> Result<()> {
         exit_with_stdin();
     }
     // Every caller and worker has one thread. A relay gets the runtime that the server would.
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    if let Role::FloorRelay { threads: threads @ 2.., .. } = role {
-        runtime = tokio::runtime::Builder::new_multi_thread();
-        runtime.worker_threads(threads);
-    }
-    runtime.enable_all().build()?.block_on(async {
+    let threads = if let Role::FloorRelay { threads, .. } = role { threads } else { 1 };
+    runtime::with_threads(threads)?.block_on(async {
         match role {
             Role::Measure(options) => with_logs(options, drive::run).await,
             Role::Waiting(options) => with_logs(options, waiting::run).await,
