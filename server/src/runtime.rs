@@ -69,3 +69,25 @@ impl Crew {
         true
     }
 }
+
+#[test]
+fn every_thread_joins_in_when_there_is_work_for_it() {
+    const THREADS: usize = 4;
+    let runtime = with_threads(THREADS).unwrap();
+    let give_up = Instant::now() + Duration::from_secs(30);
+    for _ in 0..20 {
+        // Light work first, which sends a thread to nap.
+        runtime.block_on(futures_util::future::join_all((0..50).map(|_| runtime.spawn(async {}))));
+        let arrived = Arc::new(AtomicUsize::new(0));
+        let meetings = vec![arrived; THREADS].into_iter().map(|arrived| {
+            runtime.spawn(async move {
+                arrived.fetch_add(1, Relaxed);
+                while arrived.load(Relaxed) < THREADS {
+                    assert!(Instant::now() < give_up, "a thread stayed away");
+                    std::thread::sleep(NAP);
+                }
+            })
+        });
+        runtime.block_on(futures_util::future::try_join_all(meetings)).unwrap();
+    }
+}

@@ -64,11 +64,10 @@ impl Server {
 
         let mut background = JoinSet::new();
         for namespace in service.namespaces.values() {
-            let dispatcher = namespace.dispatcher.clone();
+            let (dispatcher, namespace) = (namespace.dispatcher.clone(), namespace.clone());
             background.spawn(async move { dispatcher.keep_time().await });
+            background.spawn(async move { namespace.pace.keep().await });
         }
-        let paced = service.clone();
-        background.spawn(async move { paced.pace.keep().await });
         if let Some(servers) = &settings.nats {
             crate::cluster::join(&service, servers, &mut background).await?;
         }

@@ -27,7 +27,6 @@ pub struct Service {
     pub quota: Quota,
     pub observer: Observer,
     pub phase: Phase,
-    pub pace: Pace,
     pub peers: OnceLock<Arc<dyn Peers>>,
     /// Until then, workers of an earlier process may still be coming back.
     startup_end: Instant,
@@ -49,6 +48,7 @@ pub struct Namespace {
     pub name: Arc<str>,
     pub dispatcher: Arc<Dispatcher>,
     pub running: Registry,
+    pub pace: Pace,
     pub quotas: Arc<Quotas>,
     record: OnceLock<Arc<dyn Record>>,
     conversations: Mutex<LruCache<KeyHash, Holders>>,
@@ -134,6 +134,7 @@ impl Service {
                 name: name.into(),
                 dispatcher: Arc::new(dispatcher),
                 running: Registry::default(),
+                pace: Pace::new(),
                 quotas: Arc::new(Quotas([own, quota.clone()])),
                 record,
                 conversations: Mutex::new(LruCache::unbounded()),
@@ -144,16 +145,8 @@ impl Service {
         }
         let (phase, peers, startup_end) =
             (Phase::default(), OnceLock::new(), Instant::now() + startup);
-        let service = Arc::new(Self {
-            settings,
-            namespaces,
-            quota,
-            observer,
-            phase,
-            pace: Pace::new(),
-            peers,
-            startup_end,
-        });
+        let service =
+            Arc::new(Self { settings, namespaces, quota, observer, phase, peers, startup_end });
         service.observer.attach(&service);
         Ok(service)
     }

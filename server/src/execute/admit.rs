@@ -23,7 +23,7 @@ const STEP_BYTES: usize = 2048;
 impl Run {
     /// Accepts the turn, which [`Run::finish`] then runs.
     pub async fn accept(&mut self, turn: Option<Turn>) -> Result<(), Refusal> {
-        self.scope.service.pace.wait(turn.as_ref().map_or(0, Turn::encoded_len)).await;
+        self.scope.namespace.pace.wait(turn.as_ref().map_or(0, Turn::encoded_len)).await;
         let ModelTurn { calls, halt, .. } = self.read(turn)?;
         self.add_calls(calls, halt.as_deref()).await?;
         self.check_answers()?;

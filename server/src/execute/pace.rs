@@ -31,7 +31,11 @@ impl Pace {
 
     /// Waits for the wave that has room for a turn of this size.
     pub async fn wait(&self, bytes: usize) {
-        let mut share = pin!(self.room.acquire_many(WAVE.min(TURN + bytes) as u32));
+        // A large turn is a wave of its own, and small ones must not queue behind its reading.
+        if TURN + bytes > WAVE {
+            return;
+        }
+        let mut share = pin!(self.room.acquire_many((TURN + bytes) as u32));
         poll_fn(|context| {
             let taken = share.as_mut().poll(context);
             if taken.is_pending() {
@@ -52,5 +56,36 @@ impl Pace {
             tokio::task::yield_now().await;
             self.room.add_permits(self.wave.saturating_sub(self.room.available_permits()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{sync::Arc, time::Duration};
+
+    use futures_util::FutureExt;
+    use tokio::task::JoinSet;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn every_turn_of_a_burst_starts_even_if_some_give_up() {
+        let pace = Arc::new(Pace::new());
+        pace.wait(WAVE - TURN).await;
+        assert_eq!(pace.wait(0).now_or_never(), None);
+        assert_eq!(pace.wait(WAVE).now_or_never(), Some(()));
+
+        let mut turns = JoinSet::new();
+        for number in 0..3000 {
+            let pace = pace.clone();
+            turns.spawn(async move {
+                let mut waiting = pin!(pace.wait(number * 37 % (2 * WAVE)));
+                if futures_util::poll!(&mut waiting).is_pending() {
+                    if number % 3 == 0 { tokio::task::yield_now().await } else { waiting.await }
+                }
+            });
+        }
+        tokio::spawn(async move { pace.keep().await });
+        tokio::time::timeout(Duration::from_secs(60), turns.join_all()).await.unwrap();
     }
 }

@@ -298,3 +298,46 @@ proptest! {
         prop_assert_eq!(result.results.len(), calls.len());
     }
 }
+
+#[test]
+fn what_is_only_grammatical_stays_within_its_own_input() {
+    let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
+    for input in [r#"{"a":"\ud83d"}"#, r#"{"\udc00":1}"#, r#"{"a":1e999}"#, &deep] {
+        for format in FORMATS {
+            for wrapper in wrappers(format) {
+                let entries = [entry(format, "a", input), entry(format, "b", "{}")];
+                let turn = read_turn(&wrap(wrapper, &entries, "null"), Unspecified).unwrap();
+                assert!(turn.calls.iter().map(|call| &call.input).eq([input, "{}"]), "{wrapper}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_repeated_or_escaped_key_hides_no_call() {
+    let calls = format!("[{}]", entry(Anthropic, "a", "{}"));
+    let read = |text: String| read_turn(&text, Unspecified).map(|turn| turn.calls.len());
+    assert_eq!(read(format!(r#"{{"\u0063ontent":{calls}}}"#)), Ok(1));
+    for (first, second) in [(&*calls, "[]"), ("[]", &calls), (&calls, "null")] {
+        let refusal = read(format!(r#"{{"content":{first},"content":{second}}}"#)).unwrap_err();
+        assert_eq!(refusal.to_string(), r#"the turn: has the field "content" twice"#);
+    }
+    assert!(read(calls.replace(r#""id""#, r#""type":"text","id""#)).is_err());
+}
+
+proptest! {
+    #[test]
+    fn a_damaged_turn_is_a_syntax_error_exactly_if_it_is_no_longer_json(
+        (format, wrapper) in (any_format(), any::<prop::sample::Index>()),
+        place in any::<prop::sample::Index>(),
+        (removed, added) in (0..3usize, r#"[\[\]{}",:\\ 0e.é-]{0,2}"#),
+    ) {
+        let entries = [entry(format, "a", r#"{"a":[1.5,"b\n",null]}"#), entry(format, "b", "{}")];
+        let mut text = wrap(wrapper.get::<&str>(wrappers(format)), &entries, "null");
+        let at = place.index(text.len());
+        text.replace_range(at..text.len().min(at + removed), &added);
+        let is_json = serde_json::from_str::<Value>(&text).is_ok();
+        let is_syntax_error = matches!(read_turn(&text, Unspecified), Err(ReadTurnError::Syntax(_)));
+        prop_assert_eq!(is_syntax_error, !is_json, "{}", text);
+    }
+}

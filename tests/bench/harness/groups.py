@@ -130,7 +130,11 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
             [TAIL, EXTRA_CALLS],
             paced=False,
         ),
-        "sizes": rust("Turn and input sizes", sizes, {TOOLFAN: ["toolfan"], NATS: ["nats"]}),
+        "sizes": rust(
+            "Turn and input sizes",
+            sizes,
+            {TOOLFAN: ["toolfan"], MULTIPLEXED: ["toolfan", "--rpc=multiplex"], NATS: ["nats"]},
+        ),
         "variants": rust(
             "RPCs, schemas, batch and TLS",
             [MEDIAN, RATE, CPU],

@@ -22,10 +22,11 @@ class Target:
     relation: str = ""
     bound: float = 0
     unit: str = "\N{MULTIPLICATION SIGN}"
+    over_rounds: Callable[[list[float]], float] = statistics.median
 
     def value(self, results: Results) -> float | None:
         values = self.rounds(results)
-        return statistics.median(values) if values else None
+        return self.over_rounds(values) if values else None
 
     def rounds(self, results: Results) -> list[float]:
         """Each compares the figures of one round, since the machine's speed drifts."""
@@ -65,6 +66,15 @@ TARGETS = [
     ratio("Turns/s", "relays", g.RATE, g.TOOLFAN, g.PER_CALL, "at least", 1.5),
     ratio("Turns/s, multiplexed", "relays", g.RATE, g.MULTIPLEXED, g.NATS, "at least", 1.2),
     ratio("Turns/s, 64 calls", "relays", g.WIDE_RATE, g.TOOLFAN, g.NATS, "at least", 2),
+    ratio(
+        "Turns/s, 64 calls, multiplexed",
+        "relays",
+        g.WIDE_RATE,
+        g.MULTIPLEXED,
+        g.NATS,
+        "at least",
+        2,
+    ),
     ratio("Median", "relays", g.MEDIAN, g.TOOLFAN, g.DIAL_IN, "at most", 1.3),
     *python_targets("Python", g.TOOLFAN),
     *python_targets("Python, multiplexed", g.MULTIPLEXED),
@@ -86,13 +96,14 @@ TARGETS = [
         1.15,
     ),
     Target(
-        "Spans that reached the collector",
+        "Spans that reached the collector, in the worst round",
         "tracing",
         [(g.TRACED, g.EXPORTED)],
         lambda share: share * 100,
         "at least",
         100,
         "%",
+        min,
     ),
     Target(
         "Time that the MCP bridge adds to a direct call",

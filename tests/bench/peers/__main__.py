@@ -57,6 +57,8 @@ def cpu_seconds(setup: Setup) -> float:
 
 async def measure(setup: Setup, load: str, seconds: float) -> dict[str, object]:
     size, at_once = map(int, load.split("x"))
+    if setup.blocks and at_once > 1:
+        return {"load": load}
     lanes = [[make_turn(2 * lane + side, size) for side in (0, 1)] for lane in range(at_once)]
     await send(setup, lanes, seconds / 4)
     cpu_before, began = cpu_seconds(setup), time.perf_counter()

@@ -20,6 +20,8 @@ class Setup:
     execute: Callable[[list[Call]], Awaitable[list[str]]]
     # The process between the caller and the worker.
     middle: Process | None = None
+    # It runs only one turn at a time.
+    blocks: bool = False
 
 
 def answer(text: str) -> str:

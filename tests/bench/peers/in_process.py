@@ -23,4 +23,4 @@ async def thread_pool():
         return list(pool.map(lambda call: answer(**call["input"]), calls))
 
     with ThreadPoolExecutor() as pool:
-        yield Setup(execute)
+        yield Setup(execute, blocks=True)

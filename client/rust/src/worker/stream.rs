@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{SemaphorePermit, oneshot, watch};
 use tonic::Status;
 use toolfan_proto::{self as proto, CallResult, Effect, ServerFrame};
@@ -114,7 +115,7 @@ impl Stream {
         }
         let (tools, now) = (self.tools.borrow().clone(), Instant::now());
         // A task gains nothing on one thread, so there a call gets one only if it has to wait.
-        let is_alone = tokio::runtime::Handle::current().metrics().num_workers() == 1;
+        let is_alone = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
         for call in calls {
             let in_toolset = |tool: &&Arc<Tool>| tool.spec.toolset.bytes().eq(call.toolset.bytes());
             let tool = tools.get(&call.tool).and_then(|named| named.iter().find(in_toolset));

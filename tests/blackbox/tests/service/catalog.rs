@@ -213,3 +213,24 @@ async fn a_tool_named_in_the_config_is_always_listed_and_has_its_own_wait() {
     worker.drain().await;
     assert_eq!(caller.tool_names().await, ["hasty", "render"]);
 }
+
+#[tokio::test]
+async fn a_worker_passes_over_waiting_calls_that_it_cannot_run_and_misses_no_other() {
+    let service = serve("").await;
+    let one_slot = |schema| Hello { slots: 1, ..hello([with_property(read("find"), "q", schema)]) };
+    let mut wide = service.raw_worker_with(one_slot(json!({}))).await;
+    let mut narrow = service.raw_worker_with(one_slot(json!({"type": "integer"}))).await;
+    let caller = service.caller().await;
+    let find = |q: &str| format!(r#"find {{"q":{q}}}"#);
+    let first = caller.stream(turn([r#""a""#, "1", r#""b""#, "2"].map(find))).await;
+    assert_eq!(narrow.serve("one").await.input_json, r#"{"q":1}"#);
+    let second = narrow.call().await;
+    let later = caller.stream(turn([r#""c""#, "3"].map(find))).await;
+    narrow.reply(&second, "two").await;
+    narrow.serve("three").await;
+    for text in ["a", "b", "c"] {
+        wide.serve(text).await;
+    }
+    assert_eq!(first.result().await.texts(), ["a", "one", "b", "two"]);
+    assert_eq!(later.result().await.texts(), ["c", "three"]);
+}

@@ -241,3 +241,14 @@ async fn a_file_too_large_for_the_reply_does_not_fill_the_record() {
         assert_says(&caller.execute(turn(["print"]).key(key)).await.texts()[0], "document omitted");
     }
 }
+
+#[tokio::test]
+async fn a_key_that_is_said_to_be_new_spares_reads_the_record_but_never_a_write() {
+    let (_service, caller, mut worker) = start("").await;
+    let new = |call| turn([call]).key("k").with(|options| options.key_is_new = true);
+    let (first, _) = tokio::join!(caller.execute(new("book")), worker.serve("booked"));
+    assert_eq!(caller.execute(new("book")).await.messages_json, first.messages_json);
+    worker.assert_idle(&caller).await;
+    let (unchecked, _) = tokio::join!(caller.execute(new("look")), worker.serve("seen"));
+    assert_eq!(unchecked.texts(), ["seen"]);
+}

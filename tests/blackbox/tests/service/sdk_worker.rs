@@ -192,3 +192,20 @@ async fn a_refused_hello_is_a_clear_error_and_a_rotated_token_is_followed() {
     let caller = Caller::connect(service.front.server().token("the-token-of-callers")).await;
     assert_eq!(caller.execute(turn(["save"])).await.outcomes(), [Succeeded]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_tool_that_blocks_in_place_holds_up_no_other_call() {
+    let service = serve("").await;
+    let (release, released) = std::sync::mpsc::channel();
+    let released = std::sync::Mutex::new(released);
+    let block = move |_| {
+        let wait = || released.lock().unwrap().recv_timeout(Duration::from_secs(10));
+        std::future::ready(tokio::task::block_in_place(wait).map_err(ToolError::from))
+    };
+    let release = move |_| std::future::ready(release.send(()).map_err(ToolError::from));
+    let _worker = service
+        .worker([Tool::raw(read("block"), block), Tool::raw(read("release"), release)])
+        .await;
+    let result = service.caller().await.execute(turn(["block", "release"])).await;
+    assert_eq!(result.outcomes(), [Succeeded; 2]);
+}
