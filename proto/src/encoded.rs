@@ -7,7 +7,11 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 include!(concat!(env!("OUT_DIR"), "/encoded/toolfan.v1.rs"));
 
+/// A field's number and length.
+const MOST_HEADER_BYTES: usize = 15;
+
 /// The bytes of an `M`. Protobuf reads messages that follow each other as one, so it can be added to.
+#[derive(Default)]
 pub struct Encoded<M>(Vec<u8>, PhantomData<fn() -> M>);
 
 /// An encoded [`crate::ServerFrame`].
@@ -33,9 +37,16 @@ impl<M: Message + Default> Encoded<M> {
 
     /// Adds a field that is a message, given in `parts`.
     pub fn add_field(&mut self, number: u32, parts: &[&[u8]]) {
-        encode_key(number, WireType::LengthDelimited, &mut self.0);
-        encode_varint(parts.iter().map(|part| part.len() as u64).sum(), &mut self.0);
+        let length = parts.iter().map(|part| part.len()).sum();
+        self.0.reserve(length + MOST_HEADER_BYTES);
+        self.begin_field(number, length);
         parts.iter().for_each(|part| self.0.extend_from_slice(part));
+    }
+
+    /// Adds what goes before such a field's `length` bytes.
+    pub fn begin_field(&mut self, number: u32, length: usize) {
+        encode_key(number, WireType::LengthDelimited, &mut self.0);
+        encode_varint(length as u64, &mut self.0);
     }
 
     /// The message that a peer reads.

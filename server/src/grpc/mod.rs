@@ -8,6 +8,7 @@ mod method;
 mod multiplex;
 mod observe;
 mod origins;
+mod packer;
 mod status;
 mod tls;
 mod work;

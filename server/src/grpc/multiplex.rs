@@ -9,27 +9,14 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::{sync::mpsc, time::Instant};
 use tonic::{Code, Status, Streaming};
-use toolfan_proto::{
-    MultiplexRequest, MultiplexResponse, MultiplexedEvent, MultiplexedTurn, TurnEvent,
-};
-use toolfan_proto::{encoded::Encoded, multiplexed_event::Kind};
+use toolfan_proto::{MultiplexRequest, MultiplexResponse, MultiplexedTurn, encoded::Encoded};
 
-use super::{executor::HEARTBEAT, gather, status};
+use super::{executor::HEARTBEAT, gather, packer::Packer, status};
 use crate::access::Pass;
 use crate::execute::{Arrival, Dispatch, Inbox, Run, Signal, Watcher, event_queue};
 use crate::{refusal::Refusal, telemetry::Trace, turn::Stop};
 
 pub type Responses = BoxStream<'static, Result<Encoded<MultiplexResponse>, Status>>;
-
-/// Small enough for any caller. A larger event goes alone.
-const FRAME_TARGET: usize = 64 << 10;
-
-/// Bytes to set aside, which saves growing a buffer in many steps.
-const USUAL_EVENT: usize = 2 << 10;
-
-/// The numbers of `MultiplexResponse.events` and `MultiplexedEvent.event`.
-const EVENTS_FIELD: u32 = 1;
-const EVENT_FIELD: u32 = 2;
 
 /// What the reader has to say itself. It waits when so much is unread, since these have no permit.
 const UNREAD_NOTES: usize = 1024;
@@ -154,55 +141,37 @@ fn respond(
     mut notes: mpsc::Receiver<Note>,
     running: Running,
 ) -> Responses {
-    let refused = move |id, refusal| {
+    let refused = move |refusal| {
         let status = status::refuse(&pass.scope.service, refusal);
-        let refusal =
-            toolfan_proto::Refusal { code: status.code().into(), message: status.message().into() };
-        MultiplexedEvent { id, kind: Some(Kind::Refusal(refusal)) }
+        toolfan_proto::Refusal { code: status.code().into(), message: status.message().into() }
     };
     let mut heartbeat = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
-    let (mut carried, mut broken) = (None, None);
+    let (mut packer, mut broken) = (Packer::default(), None);
     let responses = gather::messages(move |context| {
-        let room = FRAME_TARGET.min(events.len() * USUAL_EVENT);
-        let (mut response, mut ended) = (Encoded::with_capacity(room), false);
-        let mut event = carried.take().unwrap_or_else(|| Encoded::with_capacity(USUAL_EVENT));
-        // Encoded on its own, since prost would measure a result again at each level around it.
-        let mut inner = Encoded::with_capacity(USUAL_EVENT);
-        loop {
-            if !event.is_empty() {
-                if response.len() + event.len() > FRAME_TARGET && !response.is_empty() {
-                    carried = Some(event);
-                    break;
-                }
-                response.add_field(EVENTS_FIELD, &[&event]);
-                event.clear();
-            }
+        let mut ended = false;
+        while packer.has_room() {
             if let Poll::Ready(Some(note)) = notes.poll_recv(context) {
                 match note {
-                    Note::Refused(id, refusal) => event.add(&refused(id, refusal)),
-                    Note::Drain => response.add(&MultiplexResponse { events: vec![], drain: true }),
+                    Note::Refused(id, refusal) => packer.add_refusal(id, refused(refusal)),
+                    Note::Drain => packer.add_drain(),
                     Note::Broken(status) => broken = Some(status),
                 }
                 continue;
             }
             let Poll::Ready(next) = events.poll_recv(context) else { break };
-            let Some(Dispatch { tag: id, event: outcome, permit }) = next else {
+            let Some(Dispatch { tag: id, event, permit }) = next else {
                 ended = true;
                 break;
             };
             if permit.is_some() {
                 running.lock().remove(&id);
             }
-            match outcome {
-                Ok(told) => {
-                    inner.clear();
-                    inner.add(&TurnEvent { event: Some(told) });
-                    event.add(&MultiplexedEvent { id, kind: None });
-                    event.add_field(EVENT_FIELD, &[&inner]);
-                }
-                Err(refusal) => event.add(&refused(id, refusal)),
+            match event {
+                Ok(event) => packer.add_event(id, event),
+                Err(refusal) => packer.add_refusal(id, refused(refusal)),
             }
         }
+        let response = packer.take();
         if !response.is_empty() {
             Poll::Ready(Some(Ok(response)))
         } else if ended {
