@@ -136,7 +136,7 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
             {TOOLFAN: ["toolfan"], MULTIPLEXED: ["toolfan", "--rpc=multiplex"], NATS: ["nats"]},
         ),
         "variants": rust(
-            "RPCs, schemas, batch and TLS",
+            "RPCs, schemas, formats and TLS",
             [MEDIAN, RATE, CPU],
             {
                 "ExecuteTurn": ["toolfan"],
@@ -144,6 +144,7 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
                 "FeedTurn": ["toolfan", "--rpc=feed"],
                 "A realistic schema": ["toolfan", "--shape=realistic"],
                 "batch_tool": ["toolfan", "--shape=batch"],
+                "OpenAI Chat": ["toolfan", "--shape=openai-chat"],
                 "TLS": ["toolfan", f"--tls={certificates}"],
             },
         ),

@@ -40,6 +40,8 @@ pub enum Shape {
     Keyed,
     /// Plain reads as the invocations of one batch_tool call
     Batch,
+    /// Plain reads in a response of OpenAI's Chat Completions
+    OpenaiChat,
     /// Reads that never end
     #[value(skip)]
     Held,
@@ -48,7 +50,7 @@ pub enum Shape {
 impl Shape {
     pub fn tool(self) -> &'static str {
         match self {
-            Self::Plain | Self::Batch => "echo",
+            Self::Plain | Self::Batch | Self::OpenaiChat => "echo",
             Self::Realistic => "search",
             Self::Keyed => "put",
             Self::Held => "hold",
@@ -96,9 +98,9 @@ pub struct Turn {
     pub ids: Vec<String>,
     pub inputs: Vec<Bytes>,
     pub is_batch: bool,
-    /// An Anthropic response.
+    /// The provider's response.
     pub json: String,
-    /// The same as a stream.
+    /// The same as an Anthropic stream.
     pub events: Vec<String>,
 }
 
@@ -132,11 +134,15 @@ impl Turn {
         }
         events.push(json!({"type": "message_delta", "delta": {"stop_reason": "tool_use"}}));
         events.push(json!({"type": "message_stop"}));
+        let response = match shape {
+            Shape::OpenaiChat => chat_completion(&content),
+            _ => message(&content, Some("tool_use")),
+        };
         Self {
             ids,
             inputs: inputs.iter().map(|input| input.to_string().into()).collect(),
             is_batch: shape == Shape::Batch,
-            json: message(&content, Some("tool_use")).to_string(),
+            json: response.to_string(),
             events: events.iter().map(Value::to_string).collect(),
         }
     }
@@ -152,6 +158,16 @@ impl Turn {
         ensure!(answers.next().is_none(), "there are more answers than calls");
         Ok(())
     }
+}
+
+fn chat_completion(blocks: &[Value]) -> Value {
+    let call = |block: &Value| {
+        let function = json!({"name": block["name"], "arguments": block["input"].to_string()});
+        json!({"id": block["id"], "type": "function", "function": function})
+    };
+    let calls: Value = blocks.iter().map(call).collect();
+    let message = json!({"role": "assistant", "content": null, "tool_calls": calls});
+    json!({"choices": [{"index": 0, "finish_reason": "tool_calls", "message": message}]})
 }
 
 #[test]
