@@ -7,11 +7,11 @@ use std::{future::poll_fn, pin::pin};
 
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
-/// The work of one wave, in bytes of turns: about 20 small turns, or 200 calls in large ones.
-const WAVE: usize = 48 << 10;
+/// The work of one wave, in bytes of turns: about 30 small turns, or 400 calls in large ones.
+const WAVE: usize = 96 << 10;
 
 /// What a turn costs beside its bytes.
-const TURN: usize = 1536;
+const TURN: usize = 2560;
 
 /// Up to this many threads share one wave. With more, the waves grow.
 const THREADS_A_WAVE: usize = 2;

@@ -189,6 +189,7 @@ pub fn list<'a>(field: Field<'a>, place: &str) -> Result<Vec<Raw<'a>>, ReadTurnE
 }
 
 /// The string that a field holds, if it holds one.
+#[inline]
 pub fn string(field: Field<'_>) -> Option<Cow<'_, str>> {
     let text = field?.0;
     let inner = text.strip_prefix('"')?.strip_suffix('"')?;

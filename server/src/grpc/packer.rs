@@ -16,6 +16,8 @@ const EVENT_FIELD: u32 = 2;
 #[derive(Default)]
 pub struct Packer {
     response: Encoded<MultiplexResponse>,
+    /// The next response is likely to need as much.
+    last_size: usize,
     /// The two parts of an event that is not in a response yet.
     head: Encoded<MultiplexedEvent>,
     body: Encoded<TurnEvent>,
@@ -26,6 +28,9 @@ impl Packer {
     pub fn has_room(&mut self) -> bool {
         let size = self.head.len() + self.body.len();
         if size > 0 && (self.response.is_empty() || self.response.len() + size <= FRAME_TARGET) {
+            if self.response.is_empty() {
+                self.response = Encoded::with_capacity(self.last_size.min(FRAME_TARGET));
+            }
             self.response.add_field(EVENTS_FIELD, &[&self.head, &self.body]);
             self.head.clear();
             // A stream must not keep the memory of its largest event.
@@ -50,6 +55,9 @@ impl Packer {
 
     /// Empty if there is nothing to send.
     pub fn take(&mut self) -> Encoded<MultiplexResponse> {
+        if !self.response.is_empty() {
+            self.last_size = self.response.len();
+        }
         std::mem::take(&mut self.response)
     }
 }

@@ -18,7 +18,7 @@ def main(certificates: Path) -> str | None:
     names = ",".join(groups(0, certificates))
     parser.add_argument("--only", default=names, metavar="NAME,...", help=f"of {names}")
     parser.add_argument("--quick", action="store_true", help="one round")
-    parser.add_argument("--rounds", type=int, default=15, help="windows of each setup and load")
+    parser.add_argument("--rounds", type=int, default=12, help="windows of each setup and load")
     parser.add_argument("--seconds", type=float, default=0.2, help="length of a window in Rust")
     parser.add_argument("--docs", type=Path, help="rewrite the benchmark.md of this folder")
     options = parser.parse_args()

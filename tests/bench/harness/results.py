@@ -10,6 +10,9 @@ from contextlib import ExitStack
 from .groups import Column, Group
 from .running import Running, SetupFailed
 
+# Some peers slow down as one connection ages: nginx to a third in ten seconds.
+ROUNDS_A_START = 3
+
 
 class Results:
     def __init__(self) -> None:
@@ -28,7 +31,8 @@ class Results:
         began = time.monotonic()
         try:
             if group.paced:
-                self._alternate(name, group, rounds)
+                for done in range(0, rounds, ROUNDS_A_START):
+                    self._alternate(name, group, min(ROUNDS_A_START, rounds - done))
             else:
                 self._repeat(name, group, min(rounds, 3))
         except SetupFailed as failure:
