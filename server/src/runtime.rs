@@ -47,10 +47,9 @@ impl Crew {
             self.lulls.fetch_add(1, Relaxed);
         } else if let Some(mut next_nap) = self.next_nap.try_lock()
             && *next_nap <= Instant::now()
+            && self.nap_until_needed()
         {
-            if self.nap_until_needed() {
-                *next_nap = Instant::now() + ALL_HANDS;
-            }
+            *next_nap = Instant::now() + ALL_HANDS;
         }
     }
 

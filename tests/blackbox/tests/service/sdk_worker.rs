@@ -196,7 +196,7 @@ async fn a_refused_hello_is_a_clear_error_and_a_rotated_token_is_followed() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_tool_that_blocks_in_place_holds_up_no_other_call() {
     let service = serve("").await;
-    let (release, released) = std::sync::mpsc::channel();
+    let (release, released) = std::sync::mpsc::sync_channel(1);
     let released = std::sync::Mutex::new(released);
     let block = move |_| {
         let wait = || released.lock().unwrap().recv_timeout(Duration::from_secs(10));
