@@ -6,9 +6,9 @@ use anyhow::ensure;
 use arc_swap::ArcSwap;
 use rustls::pki_types::CertificateDer;
 
-use crate::config::Config;
 use crate::service::{Scope, Service};
 use crate::settings::{Credential, DEFAULT_NAMESPACE, Role};
+use crate::{config::Config, text};
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -26,6 +26,11 @@ pub struct Access {
 pub enum Denial {
     #[error("a token is needed, as `authorization: Bearer`")]
     Missing,
+    #[error(
+        "no credential has a `client_name` of the client's certificate, which names {0:?}, \
+         and no token was sent"
+    )]
+    UnknownName(Vec<String>),
     #[error("the token is not valid")]
     Unknown,
     #[error("this is the credential of a caller, not of a worker")]
@@ -119,7 +124,7 @@ impl Access {
                 tokens.extend(held().map(|hash| (hash, index)));
                 continue;
             };
-            let read = crate::text::read_file(path).and_then(|text| {
+            let read = text::read_file(path).and_then(|text| {
                 let lines = text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
                 let check = |(number, token): (usize, &str)| {
                     let (place, hash) = (format!("{}, line {}", path.display(), number + 1), blake3::hash(token.as_bytes()));
@@ -154,9 +159,7 @@ impl Access {
         let hash = token.map(|token| blake3::hash(token.as_bytes()));
         let index = match hash {
             Some(hash) => *self.tokens.load().get(&hash).ok_or(Denial::Unknown)?,
-            None => certificate
-                .and_then(|certificate| self.named_in(certificate))
-                .ok_or(Denial::Missing)?,
+            None => self.named_in(certificate.ok_or(Denial::Missing)?)?,
         };
         let (credential, scope) = &self.credentials[index];
         match (role, credential.role) {
@@ -169,13 +172,17 @@ impl Access {
         }
     }
 
-    fn named_in(&self, certificate: &CertificateDer) -> Option<usize> {
-        let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
-        let mut names = certificate.valid_dns_names().chain(certificate.valid_uri_names());
-        names.find_map(|name| {
+    fn named_in(&self, certificate: &CertificateDer) -> Result<usize, Denial> {
+        let certificate = webpki::EndEntityCert::try_from(certificate);
+        let certificate = certificate.map_err(|_| Denial::Missing)?;
+        let names = || certificate.valid_dns_names().chain(certificate.valid_uri_names());
+        let credential = |name| {
             self.credentials
                 .iter()
                 .position(|(known, _)| known.client_name.as_deref() == Some(name))
+        };
+        names().find_map(credential).ok_or_else(|| {
+            Denial::UnknownName(names().take(8).map(|name| text::printable(name, 256)).collect())
         })
     }
 }

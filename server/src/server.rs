@@ -17,6 +17,9 @@ use crate::{admin, background::Background, config::Config, telemetry::Observer};
 /// How long results and goodbyes may take to leave, on connections that may never close.
 const CLOSING_WAIT: Duration = Duration::from_secs(2);
 
+/// How long callers get to learn of a shutdown and close their multiplexed streams.
+const CALLERS_WAIT: Duration = Duration::from_millis(500);
+
 /// Each connection takes a file, and the usual soft limit is 1,024.
 const WANTED_FILES: u64 = 1 << 17;
 
@@ -121,7 +124,8 @@ impl Server {
     /// Stops admitting, lets running turns finish, and ends every stream. When `hurry` is ready,
     /// what still runs is cancelled at once.
     pub async fn shut_down(mut self, hurry: impl Future<Output = ()>) {
-        let Service { settings, phase, namespaces, quota, peers, tasks, .. } = &*self.service;
+        let Service { settings, phase, namespaces, quota, peers, tasks, callers, .. } =
+            &*self.service;
         let tell_peers = async || {
             if let Some(peers) = peers.get() {
                 peers.share_workers().await;
@@ -138,7 +142,11 @@ impl Server {
             phase.draining.cancel();
             tracing::info!(turns = quota.turns.used(), "draining");
             tell_peers().await;
-            let _ = timeout(settings.drain_timeout, wait_while(running)).await;
+            // A turn that is on its way must be refused, which proves that it did not run. Had the
+            // port closed, a proxy would answer 502, which proves nothing.
+            let callers_left = timeout(CALLERS_WAIT, wait_while(|| !callers.is_empty()));
+            let _ =
+                tokio::join!(timeout(settings.drain_timeout, wait_while(running)), callers_left);
         };
         tokio::select! {
             () = drained => {}

@@ -42,7 +42,7 @@ impl Mirror {
             name: remote.name.into(),
             instance: remote.instance.into(),
             may_return: remote.may_return,
-            slots: (remote.slots as usize).max(1),
+            slots: remote.slots as usize,
             max_frame_bytes: remote.max_frame_bytes as usize,
             remote: true,
         };

@@ -95,7 +95,7 @@ impl State {
             }
             if session.can_run(ticket) {
                 prospects.capable = Some(key);
-                let load = (session.attempts.len() << 16) / session.worker.slots;
+                let load = session.load();
                 let rank = (session.has_failed(ticket), session.worker.remote, load);
                 if has_room && rank < least {
                     (least, prospects.free) = (rank, Some(key));
@@ -133,7 +133,7 @@ impl State {
                 |session| match affinity.seed {
                     Some(seed) => BuildHasherDefault::<DefaultHasher>::new()
                         .hash_one((seed, &session.worker.instance)),
-                    None => ((session.attempts.len() << 16) / session.worker.slots) as u64,
+                    None => session.load() as u64,
                 },
             );
         let holder = chosen.map(|session| Holder {

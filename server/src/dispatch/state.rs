@@ -108,6 +108,11 @@ impl Session {
         }
     }
 
+    /// How full it is, for comparing sessions. One whose slots are all held elsewhere is the fullest.
+    pub fn load(&self) -> usize {
+        (self.attempts.len() << 16).checked_div(self.worker.slots).unwrap_or(usize::MAX - 1)
+    }
+
     pub fn has_room(&self) -> bool {
         let untaken = self.worker.slots.saturating_sub(self.attempts.len());
         !self.draining && self.sharing.has_room(untaken, self.unsent.len())

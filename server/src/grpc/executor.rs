@@ -47,6 +47,34 @@ impl Executor {
         Ok((attempt, permit))
     }
 
+    /// Most turns end before the first heartbeat is due, and then cost no more than a unary RPC.
+    async fn result_or_heartbeats(
+        &self,
+        attempt: Attempt,
+        permit: Arc<Permit>,
+    ) -> Result<Response<Events>, Status> {
+        let mut running = Box::pin(attempt.result());
+        if let Ok(end) = tokio::time::timeout(HEARTBEAT, &mut running).await {
+            let result = end.ok_or_else(no_result)?.map_err(|it| self.refuse(it))?;
+            let size = result.messages_json.len();
+            let event = TurnEvent { event: Some(turn_event::Event::Result(result)) };
+            return Ok(respond(permit, size, stream::iter([Ok(event)]).boxed()));
+        }
+        // In a task of its own, its deadlines pass even while the caller does not read.
+        let (queue, updates) = update_queue();
+        let (watcher, held) = (Watcher { queue, tag: 0, live: false }, permit.clone());
+        self.0.tasks.spawn(async move {
+            tokio::select! {
+                () = watcher.queue.closed() => {}
+                end = running => if let Some(end) = end {
+                    watcher.send(end.map(turn_event::Event::Result), Some(held));
+                },
+            }
+        });
+        let heartbeat = stream::iter([Ok(TurnEvent::default())]);
+        Ok(holding(permit, heartbeat.chain(self.events(updates)).boxed()))
+    }
+
     /// One turn's events, up to its result or refusal.
     fn events(&self, queue: mpsc::Receiver<Update>) -> Events {
         let next = |state: Option<(mpsc::Receiver<Update>, Arc<Service>)>| async {
@@ -68,6 +96,15 @@ impl Executor {
 
 fn no_result() -> Status {
     Status::internal("the turn ended without a result")
+}
+
+/// The response for a finished turn whose reply has `size` bytes.
+fn respond<T>(permit: Arc<Permit>, size: usize, message: T) -> Response<T> {
+    if size <= LARGE_REPLY {
+        return Response::new(message);
+    }
+    permit.charge(size);
+    holding(permit, message)
 }
 
 /// A response that counts against the server's limits until it has been read.
@@ -108,17 +145,19 @@ impl ExecutorService for Executor {
     ) -> Result<Response<TurnResult>, Status> {
         let (attempt, permit) = self.start(request)?;
         let result = attempt.result().await.ok_or_else(no_result)?.map_err(|it| self.refuse(it))?;
-        if result.messages_json.len() <= LARGE_REPLY {
-            return Ok(Response::new(result));
-        }
-        permit.charge(result.messages_json.len());
-        Ok(holding(permit, result))
+        Ok(respond(permit, result.messages_json.len(), result))
     }
 
     type StreamTurnStream = Events;
 
     async fn stream_turn(&self, request: Request<TurnRequest>) -> Result<Response<Events>, Status> {
-        let ((attempt, permit), (queue, updates)) = (self.start(request)?, update_queue());
+        let options = request.get_ref().options.as_ref();
+        let result_only = options.is_some_and(|options| options.result_only);
+        let (attempt, permit) = self.start(request)?;
+        if result_only {
+            return self.result_or_heartbeats(attempt, permit).await;
+        }
+        let (queue, updates) = update_queue();
         attempt.detach(Watcher { queue, tag: 0, live: true }, |_| ());
         // A refusal fails the RPC itself, before any response.
         let mut events = self.events(updates);

@@ -10,8 +10,8 @@ use tonic::{Status, body::Body};
 
 use super::metered::Metered;
 use super::method::{self, Kind, METHODS};
-use super::status;
-use crate::access::{self, Access, Pass};
+use super::{rejections, status};
+use crate::access::{self, Access, Denial, Pass};
 use crate::{admission::Permit, refusal::Refusal, service::Service};
 
 /// What a handler finds in the extensions of its request.
@@ -45,6 +45,9 @@ impl<S> Guard<S> {
             .map_err(|denial| {
             if matches!(kind, Kind::Turn | Kind::Turns) {
                 self.service.observer.metrics.refused("denied");
+            }
+            if matches!(denial, Denial::UnknownName(_)) {
+                rejections::log(tls.and_then(|tls| tls.get_ref().remote_addr()), &denial);
             }
             status::deny(denial)
         })?;

@@ -11,6 +11,7 @@ mod origins;
 mod outflow;
 mod packer;
 mod preface;
+mod rejections;
 mod status;
 mod tls;
 mod unread;

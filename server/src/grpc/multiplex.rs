@@ -41,7 +41,8 @@ pub fn serve(
     let running = Running::default();
     let reader =
         Reader { pass: pass.clone(), rpc_deadline, queue, notes, running: running.clone() };
-    pass.scope.service.tasks.spawn(reader.read(requests));
+    let service = &pass.scope.service;
+    service.tasks.spawn(service.callers.track_future(reader.read(requests)));
     respond(pass, events, noted, running)
 }
 

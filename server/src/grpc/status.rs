@@ -34,7 +34,9 @@ pub fn status(refusal: Refusal) -> Status {
 
 pub fn deny(denial: Denial) -> Status {
     match denial {
-        Denial::Missing | Denial::Unknown => Status::unauthenticated(denial.to_string()),
+        Denial::Missing | Denial::UnknownName(_) | Denial::Unknown => {
+            Status::unauthenticated(denial.to_string())
+        }
         Denial::NotAWorker | Denial::NotACaller => Status::permission_denied(denial.to_string()),
     }
 }

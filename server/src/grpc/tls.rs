@@ -8,12 +8,17 @@ use futures_util::{Stream, StreamExt};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
+use tokio::io::{AsyncReadExt, sink};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
+use super::rejections;
 use crate::{settings::Settings, text};
 
 const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
+/// How long, and through how much of its data, a client is given to read why its handshake failed.
+const ALERT_WAIT: Duration = Duration::from_secs(1);
+const MOST_UNREAD_BYTES: u64 = 64 << 10;
 
 pub struct Tls(ArcSwap<ServerConfig>);
 
@@ -34,16 +39,43 @@ impl Tls {
         connections: impl Stream<Item = TcpStream>,
     ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
         let shake = move |connection| {
-            tokio::time::timeout(
-                HANDSHAKE_WAIT,
-                TlsAcceptor::from(self.0.load_full()).accept(connection),
-            )
+            tokio::time::timeout(HANDSHAKE_WAIT, shake_hands(self.0.load_full(), connection))
         };
         connections
             .map(shake)
             .buffer_unordered(16_384)
-            .filter_map(|shaken| async { shaken.ok()?.ok().map(Ok) })
+            .filter_map(|shaken| async { shaken.ok()?.map(Ok) })
     }
+}
+
+async fn shake_hands(
+    config: Arc<ServerConfig>,
+    connection: TcpStream,
+) -> Option<TlsStream<TcpStream>> {
+    let (error, mut connection) =
+        match TlsAcceptor::from(config).accept(connection).into_fallible().await {
+            Ok(secured) => return Some(secured),
+            Err(failed) => failed,
+        };
+    // Any other error is a client that only left, as a probe of the port does.
+    let cause = match error.get_ref()?.downcast_ref()? {
+        rustls::Error::NoCertificatesPresented => {
+            "it sent no certificate, and tls_client_ca_file asks for one".into()
+        }
+        rustls::Error::InvalidCertificate(problem) => {
+            format!("its certificate does not hold under tls_client_ca_file: {problem}")
+        }
+        rustls::Error::InvalidMessage(_) => {
+            "it does not speak TLS: its address must begin with https://".into()
+        }
+        rustls::Error::AlertReceived(alert) => format!("it broke the handshake off with {alert:?}"),
+        other => format!("the TLS handshake failed: {other}"),
+    };
+    rejections::log(connection.peer_addr().ok(), &cause);
+    // Closing a socket with unread data resets it, and the client would lose the alert that says why.
+    let mut rest = (&mut connection).take(MOST_UNREAD_BYTES);
+    let _ = tokio::time::timeout(ALERT_WAIT, tokio::io::copy(&mut rest, &mut sink())).await;
+    None
 }
 
 #[expect(

@@ -281,7 +281,9 @@ impl Reader {
                         .into()
                 }
             },
-            slots: or_default(hello.slots, DEFAULT_SLOTS).min(MOST_SLOTS),
+            slots: or_default(hello.slots, DEFAULT_SLOTS)
+                .min(MOST_SLOTS)
+                .saturating_sub(hello.held_slots as usize),
             max_frame_bytes: or_default(hello.max_frame_bytes, DEFAULT_MESSAGE_BYTES).max(256),
             remote: false,
         };
@@ -291,7 +293,8 @@ impl Reader {
             namespace = &*namespace.name,
             tools = tools.len(),
             slots = worker.slots,
-            "worker joined"
+            "worker {}",
+            if self.connection.is_some() { "changed" } else { "joined" }
         );
         let (service, namespace) = (service.clone(), namespace.clone());
         namespace.engine.startup.note_returning(hello.returning);

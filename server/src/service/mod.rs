@@ -24,6 +24,8 @@ pub struct Service {
     pub peers: Arc<OnceLock<Arc<dyn Peers>>>,
     /// Owns the tasks of single turns and streams. A shutdown waits for them.
     pub tasks: TaskTracker,
+    /// Counts the multiplexed streams whose callers may still send turns.
+    pub callers: TaskTracker,
 }
 
 /// The steps of a server's life, in order.
@@ -77,6 +79,7 @@ impl Service {
             phase: Phase::default(),
             peers: Arc::default(),
             tasks: TaskTracker::new(),
+            callers: TaskTracker::new(),
         };
         for name in config.namespaces() {
             let namespace = service.new_namespace(name.into(), Instant::now() + startup, config)?;
