@@ -1,9 +1,10 @@
 //! The Rust program of the SDK conformance suite, which tests/conformance/README.md specifies.
 
 use std::collections::HashMap;
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{io::Write, path::Path, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::{StreamExt, stream};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use schemars::JsonSchema;
@@ -31,6 +32,8 @@ inputs! {
     Picture { base64: String }
     Size { size: usize }
     Gate { gate: String }
+    Line { path: String, line: String }
+    Busy { seconds: f64 }
 }
 
 /// A read is stopped by dropping its future.
@@ -64,7 +67,7 @@ async fn hold(
 }
 
 fn worker(name: &str) -> Worker {
-    let [reader, writer, tracer] = [(); 3].map(|()| Arc::<str>::from(name));
+    let [reader, writer, blocker, tracer] = [(); 4].map(|()| Arc::<str>::from(name));
     let big = async |Size { size }, _| Ok("x".repeat(size));
     Worker::new(name).tools([
         Tool::read("echo", "", async |Text { text }, _| Ok(text)),
@@ -87,6 +90,17 @@ fn worker(name: &str) -> Worker {
         Tool::read("hold_read", "", move |Gate { gate }, call| hold(gate, call, reader.clone(), false)),
         Tool::write("hold_write", "", move |Gate { gate }, call| hold(gate, call, writer.clone(), true))
             .resource("gates", "/gate"),
+        Tool::write("append", "", async |Line { path, line }, _| {
+            let mut file = std::fs::File::options().create(true).append(true).open(path)?;
+            file.write_all(format!("{line}\n").as_bytes())?;
+            Ok("ok")
+        })
+        .resource("lines", "/line"),
+        Tool::read("block", "", move |Busy { seconds }, _| {
+            println!("started block");
+            tokio::task::block_in_place(|| std::thread::sleep(Duration::from_secs_f64(seconds)));
+            std::future::ready(Ok(blocker.to_string()))
+        }),
         Tool::read(&format!("span_{name}"), "", move |Nothing {}, _| {
             let name = tracer.to_string();
             async move { info_span!("work", otel.name = format!("work {name}")).in_scope(|| Ok(name)) }
@@ -100,6 +114,10 @@ struct Job {
     tools: Option<Vec<String>>,
     turn: Option<Box<RawValue>>,
     feed: Option<Vec<Value>>,
+    inspect: Option<Box<RawValue>>,
+    stop: Option<String>,
+    appends: Option<Appends>,
+    answers: HashMap<String, Given>,
     timeout: Option<f64>,
     call_timeout: Option<f64>,
     context: HashMap<String, String>,
@@ -109,6 +127,55 @@ struct Job {
     local: bool,
     deny: Option<Vec<String>>,
     span: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Appends {
+    path: String,
+    count: usize,
+    at_once: usize,
+}
+
+#[derive(Deserialize)]
+struct Given {
+    text: String,
+    #[serde(default)]
+    is_error: bool,
+}
+
+fn lower_case(enum_name: &str) -> String {
+    enum_name.split_once('_').unwrap_or_default().1.to_lowercase()
+}
+
+async fn inspect(client: &Client, turn: &RawValue) -> Result<Value, Error> {
+    let turn = Some(proto::turn_request::Turn::TurnJson(turn.get().into()));
+    let calls = client.inspect(proto::TurnRequest { turn, options: None }).await?.calls;
+    let shown = calls.into_iter().map(|inspected| {
+        let effect = Some(inspected.effect()).filter(|effect| *effect != Effect::Unspecified);
+        let call = inspected.call.unwrap_or_default();
+        json!({
+            "tool_use_id": call.id,
+            "name": call.name,
+            "answer_key": inspected.answer_key,
+            "effect": effect.map(|effect| lower_case(effect.as_str_name())),
+            "runnable": inspected.runnable,
+        })
+    });
+    Ok(json!({"calls": Value::from_iter(shown)}))
+}
+
+async fn append(client: &Client, Appends { path, count, at_once }: &Appends) -> Value {
+    let turns = stream::iter(0..*count).map(|number| {
+        let input = json!({"path": path, "line": number.to_string()});
+        let call = json!([{"type": "tool_use", "id": "a", "name": "append", "input": input}]);
+        client.turn(call.to_string()).into_future()
+    });
+    let (mut ends, mut outcomes) = (turns.buffer_unordered(*at_once), HashMap::<_, usize>::new());
+    while let Some(end) = ends.next().await {
+        let outcome = end.map(|result| lower_case(result.results[0].outcome().as_str_name()));
+        *outcomes.entry(outcome.unwrap_or_else(|error| error.to_string())).or_default() += 1;
+    }
+    json!({"outcomes": outcomes})
 }
 
 async fn list(client: &Client, wanted: &[String]) -> Result<Value, Error> {
@@ -162,7 +229,11 @@ async fn execute(client: &Client, job: Job) -> Result<Value, Error> {
         }
     }
     let cancelled = CancellationToken::new();
-    let mut turn = client.request(proto::TurnRequest { turn, options: Some(options) });
+    let answers = job.answers.into_iter().map(|(key, Given { text, is_error })| {
+        (key, Answer { content: vec![Content::text(text)], is_error })
+    });
+    let mut turn =
+        client.request(proto::TurnRequest { turn, options: Some(options) }).answers(answers);
     if job.watch {
         turn = turn.on_event(report);
     } else if job.cancel {
@@ -181,7 +252,7 @@ async fn execute(client: &Client, job: Job) -> Result<Value, Error> {
         Some(mut events) => {
             let raises = events.pop_if(|event| event["type"] == "error").is_some();
             let events = events.into_iter().map(|event| event.to_string());
-            let result = turn.feed(futures_util::stream::iter(events)).await?;
+            let result = turn.feed(stream::iter(events)).await?;
             if raises {
                 return Ok(json!({"raised": true}));
             }
@@ -191,7 +262,7 @@ async fn execute(client: &Client, job: Job) -> Result<Value, Error> {
     let results = result.results.iter().map(|result| {
         json!({
             "tool_use_id": result.tool_use_id,
-            "outcome": result.outcome().as_str_name().trim_start_matches("OUTCOME_").to_lowercase(),
+            "outcome": lower_case(result.outcome().as_str_name()),
             "may_have_taken_effect": result.may_have_taken_effect,
             "attempts": result.attempts,
         })
@@ -206,10 +277,8 @@ fn describe(error: Error) -> Value {
         name.extend((letter.is_uppercase() && !name.is_empty()).then_some('_'));
         name.push(letter.to_ascii_uppercase());
     }
-    let messages = match &error {
-        Error::Broken { messages_json, .. } => messages_json.as_deref().map(parse),
-        _ => None,
-    };
+    let is_lost = matches!(error, Error::Broken { .. } | Error::Unreachable { .. });
+    let messages = is_lost.then(|| parse(error.messages_json().unwrap_or("[]")));
     json!({"error": error.to_string(), "code": name, "messages": messages})
 }
 
@@ -217,18 +286,28 @@ fn parse(text: &str) -> Value {
     serde_json::from_str(text).expect("the SDK gives JSON")
 }
 
-async fn call(client: Client) -> Result<(), Box<dyn std::error::Error>> {
+async fn call(mut client: Client) -> Result<(), Box<dyn std::error::Error>> {
+    if let Ok(seconds) = std::env::var("CONFORMANCE_RETRY_FOR") {
+        client = client.patience(Duration::from_secs_f64(seconds.parse()?));
+    }
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
         let job: Job = serde_json::from_str(&line)?;
         let span =
             job.span.as_ref().map_or(Span::none(), |name| info_span!("job", otel.name = name));
-        let outcome = match &job.tools {
-            Some(wanted) => list(&client, wanted).await,
-            None => execute(&client, job).instrument(span).await,
+        let outcome = match &job {
+            Job { tools: Some(wanted), .. } => list(&client, wanted).await,
+            Job { inspect: Some(turn), .. } => inspect(&client, turn).await,
+            Job { appends: Some(appends), .. } => Ok(append(&client, appends).await),
+            Job { stop: Some(key), .. } => {
+                let turn = proto::cancel_turn_request::Turn::IdempotencyKey(key.clone());
+                client.cancel(turn).await.map(|stopped| json!({"stopped": stopped}))
+            }
+            _ => execute(&client, job).instrument(span).await,
         };
         println!("{}", outcome.unwrap_or_else(describe));
     }
+    client.flush().await;
     Ok(())
 }
 

@@ -25,12 +25,14 @@
 mod caller;
 mod error;
 mod server;
+mod token;
 pub mod trace;
+mod wire;
 mod worker;
 
 pub use toolfan_proto as proto;
 
-pub use self::caller::{Client, Turn};
+pub use self::caller::{Client, NOT_SENT, Turn, UNKNOWN, fallback_messages};
 pub use self::error::Error;
 pub use self::server::Server;
 pub use self::worker::{

@@ -2,27 +2,29 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs};
 
 use parking_lot::Mutex;
-use tonic::metadata::AsciiMetadataValue;
+use tonic::Status;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
-use crate::{Error, error::cause};
+use crate::wire::{Failure, Wire};
+use crate::{Error, error::cause, token::Token};
 
-const TOKEN_FILE_FRESH_FOR: Duration = Duration::from_secs(1);
+const CONNECT_WAIT: Duration = Duration::from_secs(5);
 
 /// A server's address and the credentials for it. Files are read again as they are needed, so they
 /// can be rotated.
 #[derive(Clone)]
 pub struct Server {
     address: String,
-    token: Option<String>,
-    token_file: Option<PathBuf>,
+    token: Option<Token>,
     ca_file: Option<PathBuf>,
-    identity: Option<(PathBuf, PathBuf)>,
-    last_token: Arc<Mutex<Option<(Instant, AsciiMetadataValue)>>>,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+    /// Stands in while the TLS files are in the middle of being replaced.
+    last_usable: Arc<Mutex<Option<Endpoint>>>,
 }
 
 impl Server {
@@ -31,10 +33,10 @@ impl Server {
         let server = Self {
             address: String::new(),
             token: None,
-            token_file: None,
             ca_file: None,
-            identity: None,
-            last_token: Arc::default(),
+            cert_file: None,
+            key_file: None,
+            last_usable: Arc::default(),
         };
         server.address(address)
     }
@@ -44,11 +46,12 @@ impl Server {
     pub fn from_env() -> Self {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let path = |name| variable(name).map(PathBuf::from);
+        let token_file = path("TOOLFAN_TOKEN_FILE").map(Token::in_file);
         Self {
-            token: variable("TOOLFAN_TOKEN"),
-            token_file: path("TOOLFAN_TOKEN_FILE"),
+            token: variable("TOOLFAN_TOKEN").map(Token::Given).or(token_file),
             ca_file: path("TOOLFAN_CA_FILE"),
-            identity: path("TOOLFAN_CERT_FILE").zip(path("TOOLFAN_KEY_FILE")),
+            cert_file: path("TOOLFAN_CERT_FILE"),
+            key_file: path("TOOLFAN_KEY_FILE"),
             ..Self::new(variable("TOOLFAN_SERVER").as_deref().unwrap_or("127.0.0.1:50051"))
         }
     }
@@ -56,118 +59,130 @@ impl Server {
     /// Replaces the address.
     pub fn address(self, address: impl AsRef<str>) -> Self {
         let address = address.as_ref();
-        Self {
-            address: if address.contains("://") {
-                address.into()
-            } else {
-                format!("http://{address}")
-            },
-            ..self
-        }
+        let scheme = if address.contains("://") { "" } else { "http://" };
+        Self { address: format!("{scheme}{address}"), last_usable: Arc::default(), ..self }
     }
 
     /// Sends this token.
     pub fn token(self, token: impl Into<String>) -> Self {
-        Self { token: Some(token.into()), token_file: None, ..self }
+        Self { token: Some(Token::Given(token.into())), ..self }
     }
 
     /// Sends the first token of this file.
     pub fn token_file(self, path: impl Into<PathBuf>) -> Self {
-        Self { token: None, token_file: Some(path.into()), last_token: Arc::default(), ..self }
+        Self { token: Some(Token::in_file(path.into())), ..self }
     }
 
     /// Trusts these PEM authorities instead of the system's.
     pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
-        Self { ca_file: Some(path.into()), ..self }
+        Self { ca_file: Some(path.into()), last_usable: Arc::default(), ..self }
     }
 
     /// Presents this PEM certificate.
     pub fn identity(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        Self { identity: Some((certificate.into(), key.into())), ..self }
+        let (cert_file, key_file) = (Some(certificate.into()), Some(key.into()));
+        Self { cert_file, key_file, last_usable: Arc::default(), ..self }
+    }
+
+    /// Finds what is wrong with the address or the credentials, without connecting.
+    pub fn check(&self) -> Result<(), Error> {
+        self.endpoint().map_err(Error::Setup)?;
+        self.request(()).map(drop)
     }
 
     /// Opens a new connection.
     pub async fn connect(&self) -> Result<Channel, Error> {
-        let unusable = |error: tonic::transport::Error| {
-            Error::Setup(format!("cannot use {}: {}", self.address, cause(&error)))
+        self.dial().await.map(|Wire(channel)| channel).map_err(|failure| self.error(failure, None))
+    }
+
+    /// A request that carries the token.
+    pub fn request<T>(&self, message: T) -> Result<tonic::Request<T>, Error> {
+        self.authorized(message).map_err(|failure| self.error(failure, None))
+    }
+
+    pub(crate) async fn dial(&self) -> Result<Wire, Failure> {
+        match self.endpoint().map_err(Failure::Setup)?.connect().await {
+            Ok(channel) => Ok(Wire(channel)),
+            Err(error) => Err(Failure::Unsent(Status::unavailable(cause(&error)))),
+        }
+    }
+
+    pub(crate) fn authorized<T>(&self, message: T) -> Result<tonic::Request<T>, Failure> {
+        let mut request = tonic::Request::new(message);
+        if let Some(token) = &self.token {
+            request.metadata_mut().insert("authorization", token.header().map_err(Failure::Setup)?);
+        }
+        Ok(request)
+    }
+
+    /// The error for a failure after which no call can have run.
+    pub(crate) fn error(&self, failure: Failure, messages_json: Option<String>) -> Error {
+        match failure {
+            Failure::Setup(problem) => Error::Setup(problem),
+            Failure::Refused(status) if status.code() != tonic::Code::Unavailable => {
+                Error::Refused(status.into())
+            }
+            other => Error::Unreachable {
+                address: self.address.clone(),
+                cause: cause(&other.into_status()),
+                messages_json,
+            },
+        }
+    }
+
+    fn endpoint(&self) -> Result<Endpoint, String> {
+        let mut last = self.last_usable.lock();
+        let endpoint = self.read_endpoint().or_else(|problem| last.take().ok_or(problem))?;
+        Ok(last.insert(endpoint).clone())
+    }
+
+    fn read_endpoint(&self) -> Result<Endpoint, String> {
+        let address = &self.address;
+        let is_plain = |uri: &http::Uri| {
+            matches!(uri.scheme_str(), Some("http" | "https"))
+                && uri.host().is_some_and(|host| !host.is_empty())
+                && uri.path() == "/"
         };
-        let mut endpoint = Endpoint::from_shared(self.address.clone())
-            .map_err(unusable)?
-            .connect_timeout(Duration::from_secs(5))
+        let uri = address.parse().ok().filter(is_plain);
+        let uri =
+            uri.ok_or(format!("{address:?} is not an address such as http://127.0.0.1:50051"))?;
+        let endpoint = Endpoint::from(uri.clone())
+            .connect_timeout(CONNECT_WAIT)
             .http2_keep_alive_interval(Duration::from_secs(10))
             .keep_alive_timeout(Duration::from_secs(10))
             .initial_stream_window_size(2 << 20)
             .initial_connection_window_size(64 << 20)
             .max_frame_size(256 << 10);
-        if endpoint.uri().scheme_str() == Some("https") {
-            let mut tls = match &self.ca_file {
-                Some(path) => {
-                    ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?))
-                }
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            if let Some((certificate, key)) = &self.identity {
-                tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
+        if uri.scheme_str() == Some("https") {
+            // An IPv6 address has brackets in a URL, and none in a certificate.
+            let name = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+            let secured = endpoint.tls_config(self.read_tls()?.domain_name(name));
+            return secured.map_err(|error| format!("cannot use {address}: {}", cause(&error)));
+        }
+        if [&self.ca_file, &self.cert_file, &self.key_file].iter().any(|file| file.is_some()) {
+            return Err(format!("TLS files are given, but {address} does not begin with https://"));
+        }
+        Ok(endpoint)
+    }
+
+    fn read_tls(&self) -> Result<ClientTlsConfig, String> {
+        let tls = ClientTlsConfig::new().timeout(CONNECT_WAIT);
+        let tls = match &self.ca_file {
+            Some(path) => tls.ca_certificate(Certificate::from_pem(read(path)?)),
+            None => tls.with_native_roots(),
+        };
+        match (&self.cert_file, &self.key_file) {
+            (Some(cert), Some(key)) => {
+                Ok(tls.identity(Identity::from_pem(read(cert)?, read(key)?)))
             }
-            endpoint =
-                endpoint.tls_config(tls.timeout(Duration::from_secs(5))).map_err(unusable)?;
-        } else if self.ca_file.is_some() || self.identity.is_some() {
-            return Err(Error::Setup(format!(
-                "TLS files are given, but {} does not begin with https://",
-                self.address
-            )));
+            (None, None) => Ok(tls),
+            _ => Err("a client certificate needs both cert_file and key_file".into()),
         }
-        endpoint.connect().await.map_err(|error| self.unreachable(&error))
-    }
-
-    pub(crate) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        Error::Unreachable { address: self.address.clone(), cause: cause(error) }
-    }
-
-    /// A request that carries the token.
-    pub fn request<T>(&self, message: T) -> Result<tonic::Request<T>, Error> {
-        let mut request = tonic::Request::new(message);
-        if let Some(header) = self.authorization()? {
-            request.metadata_mut().insert("authorization", header);
-        }
-        Ok(request)
-    }
-
-    fn authorization(&self) -> Result<Option<AsciiMetadataValue>, Error> {
-        let header = |token: &str| {
-            let header = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim()));
-            let mut header =
-                header.map_err(|_| Error::Setup("the token must be plain ASCII".into()))?;
-            header.set_sensitive(true);
-            Ok(header)
-        };
-        let Some(path) = self.token_file.as_ref().filter(|_| self.token.is_none()) else {
-            return self.token.as_deref().map(header).transpose();
-        };
-        let mut last = self.last_token.lock();
-        if last.as_ref().is_none_or(|(read_at, _)| read_at.elapsed() > TOKEN_FILE_FRESH_FOR) {
-            let fresh =
-                read(path).and_then(|text| {
-                    let token = text
-                        .lines()
-                        .map(str::trim)
-                        .find(|line| !line.is_empty() && !line.starts_with('#'));
-                    header(token.ok_or_else(|| {
-                        Error::Setup(format!("{} holds no token", path.display()))
-                    })?)
-                });
-            // A file in the middle of being replaced leaves the token as it was.
-            *last = Some((
-                Instant::now(),
-                fresh.or_else(|error| last.take().map(|(_, header)| header).ok_or(error))?,
-            ));
-        }
-        Ok(last.as_ref().map(|(_, header)| header.clone()))
     }
 }
 
-fn read(path: &Path) -> Result<String, Error> {
+pub(crate) fn read(path: &Path) -> Result<String, String> {
     let text = fs::read_to_string(path)
-        .map_err(|error| Error::Setup(format!("cannot read {}: {error}", path.display())))?;
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').into())
 }

@@ -1,47 +1,52 @@
 //! The caller: sends turns, and sends them again only where that is safe.
 
+mod calls;
+mod execution;
 mod fallback;
+mod feed;
+mod link;
 mod multiplex;
+mod resend;
+mod tape;
 mod turn;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use tokio::sync::OnceCell;
-use tonic::transport::Channel;
+use tokio_util::task::TaskTracker;
 use tonic::{Code, Request, Response, Status};
-use toolfan_proto::executor_service_client::ExecutorServiceClient;
 use toolfan_proto::*;
 
-use self::multiplex::Multiplexer;
+pub use self::fallback::{NOT_SENT, UNKNOWN, fallback_messages};
+use self::link::{Dialer, Stub};
+use self::resend::Patience;
 pub use self::turn::Turn;
-use crate::{Error, MOST_MESSAGE_BYTES, Server, backoff, trace};
+use crate::{Error, Server, trace, wire::Failure};
 
-type Stub = ExecutorServiceClient<Channel>;
+/// Proxies end a stream whose caller has sent nothing for long.
+const HEARTBEAT: Duration = Duration::from_secs(20);
+
+/// How long the cancel of a dropped turn may take.
+const CANCEL_WAIT: Duration = Duration::from_secs(2);
+
+/// A cancel can overtake its turn, so one that finds none is sent once more after this long.
+const CANCEL_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 /// A connection to toolfan. It connects when it is first used, and its clones share it.
 #[derive(Clone)]
 pub struct Client {
-    server: Arc<Server>,
-    link: Arc<Mutex<Arc<OnceCell<Link>>>>,
+    dialer: Arc<Dialer>,
+    cancels: TaskTracker,
     multiplex: bool,
     patience: Duration,
-}
-
-/// One connection, and what the server at its end said of itself.
-struct Link {
-    stub: Stub,
-    description: DescribeServerResponse,
-    multiplexer: Mutex<Option<Arc<Multiplexer>>>,
 }
 
 impl Client {
     /// A client of `server`.
     pub fn new(server: Server) -> Self {
         Self {
-            server: Arc::new(server),
-            link: Arc::default(),
+            dialer: Arc::new(Dialer::new(server)),
+            cancels: TaskTracker::new(),
             multiplex: false,
             patience: Duration::from_secs(10),
         }
@@ -112,6 +117,28 @@ impl Client {
         }
     }
 
+    /// Waits, for 2 s at most, until the server has been told of the turns that were dropped. A
+    /// turn with a key outlives its connection, so call this before the program exits.
+    pub async fn flush(&self) {
+        // A closed tracker still takes tasks. Closing only lets the wait end.
+        self.cancels.close();
+        let _ = tokio::time::timeout(CANCEL_WAIT, self.cancels.wait()).await;
+    }
+
+    fn cancel_abandoned(&self, key: String) {
+        let (client, turn) = (self.clone(), cancel_turn_request::Turn::IdempotencyKey(key));
+        let cancel = async move {
+            if !client.cancel(turn.clone()).await? {
+                tokio::time::sleep(CANCEL_AGAIN_AFTER).await;
+                client.cancel(turn).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.cancels.spawn_on(cancel, &runtime);
+        }
+    }
+
     /// Makes a request that is safe to repeat.
     async fn ask<M: Clone, R, F>(
         &self,
@@ -121,59 +148,26 @@ impl Client {
     where
         F: Future<Output = Result<Response<R>, Status>>,
     {
-        let mut retries = Retries::new(self.patience);
+        let (mut patience, trace) = (Patience::new(self.patience), trace::current());
         loop {
-            let cell = self.link.lock().clone();
-            let error = match self.link(&cell).await {
-                Ok(link) => {
-                    match send(link.stub.clone(), self.traced(message.clone(), &trace::current())?)
-                        .await
-                    {
-                        Ok(response) => return Ok(response.into_inner()),
-                        Err(status) => self.before_any_turn(status),
+            let request = self.traced(message.clone(), &trace);
+            let failure = match (request, self.dialer.link().await) {
+                (Ok(request), Ok(link)) => match send(link.stub.clone(), request).await {
+                    Ok(response) => return Ok(response.into_inner()),
+                    Err(status) => {
+                        let failure = Failure::before_any_turn(status);
+                        link.note(&failure);
+                        failure
                     }
-                }
-                Err(error) => error,
+                },
+                (Err(failure), _) | (_, Err(failure)) => failure,
             };
-            if !matches!(error, Error::Unreachable { .. }) {
-                return Err(error);
+            match patience.delay(&failure, Instant::now()) {
+                Some(delay) if failure.calls_for_another_server() => {
+                    tokio::time::sleep(delay).await
+                }
+                _ => return Err(self.dialer.server.error(failure, None)),
             }
-            self.forget(&cell);
-            if !retries.wait().await {
-                return Err(error);
-            }
-        }
-    }
-
-    async fn link<'a>(&self, cell: &'a OnceCell<Link>) -> Result<&'a Link, Error> {
-        if let Some(link) = cell.get() {
-            return Ok(link);
-        }
-        Box::pin(cell.get_or_try_init(async || {
-            let mut stub = Stub::new(self.server.connect().await?)
-                .max_decoding_message_size(MOST_MESSAGE_BYTES);
-            let described =
-                stub.describe_server(self.server.request(DescribeServerRequest {})?).await;
-            let description =
-                described.map_err(|status| self.before_any_turn(status))?.into_inner();
-            Ok(Link { stub, description, multiplexer: Mutex::default() })
-        }))
-        .await
-    }
-
-    /// Makes the next request open a new connection, which may reach another replica.
-    fn forget(&self, failed: &Arc<OnceCell<Link>>) {
-        let mut current = self.link.lock();
-        if Arc::ptr_eq(&current, failed) {
-            *current = Arc::default();
-        }
-    }
-
-    fn before_any_turn(&self, status: Status) -> Error {
-        if is_breakage(&status) {
-            self.server.unreachable(&status)
-        } else {
-            Error::Refused(status.into())
         }
     }
 
@@ -181,8 +175,8 @@ impl Client {
         &self,
         message: M,
         (traceparent, tracestate): &(String, String),
-    ) -> Result<Request<M>, Error> {
-        let mut request = self.server.request(message)?;
+    ) -> Result<Request<M>, Failure> {
+        let mut request = self.dialer.server.authorized(message)?;
         for (name, value) in [("traceparent", traceparent), ("tracestate", tracestate)] {
             if !value.is_empty()
                 && let Ok(value) = value.parse()
@@ -194,32 +188,6 @@ impl Client {
     }
 }
 
-/// Whether the status may come from the transport rather than from a decision of the server.
-fn is_breakage(status: &Status) -> bool {
-    std::error::Error::source(status).is_some()
-        || matches!(
-            status.code(),
-            Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled
-        )
-}
-
-/// Spaces attempts, and ends them once failures have gone on for long enough.
-struct Retries {
-    patience: Duration,
-    failing: Option<(Instant, backon::ExponentialBackoff)>,
-}
-
-impl Retries {
-    fn new(patience: Duration) -> Self {
-        Self { patience, failing: None }
-    }
-
-    async fn wait(&mut self) -> bool {
-        let (since, delays) = self.failing.get_or_insert_with(|| (Instant::now(), backoff()));
-        let left = self.patience.saturating_sub(since.elapsed());
-        if !left.is_zero() {
-            tokio::time::sleep(left.min(delays.next().unwrap_or_default())).await;
-        }
-        !left.is_zero()
-    }
+fn ended_early() -> Status {
+    Status::unavailable("the stream ended before the result")
 }

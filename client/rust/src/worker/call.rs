@@ -16,20 +16,30 @@ pub struct Call(Arc<Inner>);
 
 struct Inner {
     call: proto::Call,
+    is_write: bool,
     received: Instant,
     outbox: Arc<Outbox>,
     cancelled: AtomicBool,
-    on_cancel: Notify,
+    /// It is cancelled, or its stream is lost.
+    unwanted: AtomicBool,
+    on_change: Notify,
 }
 
 impl Call {
-    pub(super) fn new(call: proto::Call, received: Instant, outbox: Arc<Outbox>) -> Self {
+    pub(super) fn new(
+        call: proto::Call,
+        is_write: bool,
+        received: Instant,
+        outbox: Arc<Outbox>,
+    ) -> Self {
         Self(Arc::new(Inner {
             call,
+            is_write,
             received,
             outbox,
             cancelled: AtomicBool::new(false),
-            on_cancel: Notify::new(),
+            unwanted: AtomicBool::new(false),
+            on_change: Notify::new(),
         }))
     }
 
@@ -74,22 +84,51 @@ impl Call {
         });
     }
 
-    /// Whether nobody waits for the result any more.
+    /// Whether the tool is asked to stop.
     pub fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(Ordering::SeqCst)
     }
 
-    /// Waits until the call is cancelled, times out, or loses its server.
+    /// Waits until the call is cancelled or times out. Losing the server cancels a read too, while a
+    /// write goes on undisturbed until its deadline.
     pub async fn cancelled(&self) {
-        let notified = self.0.on_cancel.notified();
-        if !self.is_cancelled() {
-            notified.await;
-        }
+        self.until(&self.0.cancelled).await;
+    }
+
+    pub(super) fn is_write(&self) -> bool {
+        self.0.is_write
+    }
+
+    /// Whether nobody waits for the result, so that the call must not begin.
+    pub(super) fn is_unwanted(&self) -> bool {
+        self.0.unwanted.load(Ordering::SeqCst)
+    }
+
+    pub(super) async fn unwanted(&self) {
+        self.until(&self.0.unwanted).await;
     }
 
     pub(super) fn cancel(&self) {
         self.0.cancelled.store(true, Ordering::SeqCst);
-        self.0.on_cancel.notify_waiters();
+        self.0.unwanted.store(true, Ordering::SeqCst);
+        self.0.on_change.notify_waiters();
+    }
+
+    /// Its stream is lost. Stopping a write half way would be worse than losing its result.
+    pub(super) fn lose(&self) {
+        self.0.cancelled.fetch_or(!self.0.is_write, Ordering::SeqCst);
+        self.0.unwanted.store(true, Ordering::SeqCst);
+        self.0.on_change.notify_waiters();
+    }
+
+    async fn until(&self, flag: &AtomicBool) {
+        loop {
+            let changed = self.0.on_change.notified();
+            if flag.load(Ordering::SeqCst) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     pub(super) fn outbox(&self) -> &Outbox {

@@ -5,61 +5,32 @@ mod error;
 mod outbox;
 mod stream;
 mod tool;
+mod transport;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::stream::{BoxStream, StreamExt};
 use rustc_hash::FxHashMap;
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
-use tonic::{Code, Status};
-use toolfan_proto::worker_service_client::WorkerServiceClient;
-use toolfan_proto::{Hello, ServerFrame, WorkerFrame};
+use tonic::Code;
+use toolfan_proto::Hello;
 
 pub use self::call::Call;
 pub use self::error::ToolError;
 use self::stream::Stream;
 pub use self::tool::{IntoContent, Json, Tool};
+pub use self::transport::Transport;
 use crate::{Error, MOST_MESSAGE_BYTES, Server, backoff};
+
+/// Room for a call with the largest input.
+const MOST_FRAME_BYTES: usize = MOST_MESSAGE_BYTES + (1 << 20);
+
+type Warn = Box<dyn Fn(&str, &str) + Send + Sync>;
 
 /// By name. Toolsets may share one.
 type Tools = Arc<FxHashMap<String, Vec<Arc<Tool>>>>;
-
-/// How a worker reaches the server. [`Server`] does it over gRPC.
-#[tonic::async_trait]
-pub trait Transport: Send + Sync + 'static {
-    /// Opens a stream on a new connection.
-    async fn open(
-        &self,
-        frames: BoxStream<'static, WorkerFrame>,
-    ) -> Result<BoxStream<'static, Result<ServerFrame, Status>>, Status>;
-}
-
-#[tonic::async_trait]
-impl Transport for Server {
-    async fn open(
-        &self,
-        frames: BoxStream<'static, WorkerFrame>,
-    ) -> Result<BoxStream<'static, Result<ServerFrame, Status>>, Status> {
-        let failed = |error: Error| {
-            Status::new(
-                if matches!(error, Error::Setup(_)) {
-                    Code::InvalidArgument
-                } else {
-                    Code::Unavailable
-                },
-                error.to_string(),
-            )
-        };
-        let mut stub = WorkerServiceClient::new(self.connect().await.map_err(failed)?)
-            .max_decoding_message_size(MOST_MESSAGE_BYTES + (1 << 20));
-        let request = self.request(frames).map_err(failed)?;
-        let opening: futures_util::future::BoxFuture<_> = Box::pin(stub.work(request));
-        Ok(opening.await?.into_inner().boxed())
-    }
-}
 
 /// A set of tools to offer.
 pub struct Worker {
@@ -67,6 +38,7 @@ pub struct Worker {
     heartbeat: Duration,
     reveals_errors: bool,
     tools: Vec<Tool>,
+    warn: Warn,
 }
 
 struct Shared {
@@ -75,7 +47,10 @@ struct Shared {
     reveals_errors: bool,
     tools: watch::Sender<Tools>,
     transport: Box<dyn Transport>,
+    warn: Warn,
     slots: Semaphore,
+    /// How many calls of lost streams are still running.
+    held_slots: watch::Sender<u32>,
     tasks: TaskTracker,
     draining: CancellationToken,
 }
@@ -86,11 +61,17 @@ impl Worker {
         let hello = Hello {
             name: name.into(),
             slots: 64,
-            max_frame_bytes: (MOST_MESSAGE_BYTES + (1 << 20)) as u32,
+            max_frame_bytes: MOST_FRAME_BYTES as u32,
             instance: format!("{:032x}", rand::random::<u128>()),
             ..Hello::default()
         };
-        Self { hello, heartbeat: Duration::from_secs(5), reveals_errors: false, tools: Vec::new() }
+        Self {
+            hello,
+            heartbeat: Duration::from_secs(5),
+            reveals_errors: false,
+            tools: Vec::new(),
+            warn: Box::new(|trouble, cause| tracing::warn!(cause, "{trouble}")),
+        }
     }
 
     /// Adds a tool.
@@ -118,6 +99,11 @@ impl Worker {
     /// Lets the model read the message of every error, not only of those [meant for it](ToolError).
     pub fn reveal_errors(self, reveals_errors: bool) -> Self {
         Self { reveals_errors, ..self }
+    }
+
+    /// Reports trouble with the connection here instead of to `tracing`: what happened, and why.
+    pub fn on_trouble(self, warn: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
+        Self { warn: Box::new(warn), ..self }
     }
 
     /// Serves the other tools, with a warning, if the server cannot take some.
@@ -154,6 +140,8 @@ impl Worker {
             reveals_errors: self.reveals_errors,
             tools: watch::Sender::new(index(self.tools)),
             transport: Box::new(transport),
+            warn: self.warn,
+            held_slots: watch::Sender::new(0),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
         });
@@ -182,12 +170,36 @@ impl RunningWorker {
         self.shared.draining.cancel();
         let _ = self.task.await;
     }
+
+    /// Serves until `leave` is ready, and then drains. Whenever `hurry` is ready, it cuts its
+    /// streams off instead, stops the reads and waits only for the writes that have begun.
+    pub async fn serve_until(
+        mut self,
+        leave: impl Future<Output = ()>,
+        hurry: impl Future<Output = ()>,
+    ) {
+        let drained = async {
+            leave.await;
+            self.shared.draining.cancel();
+            let _ = (&mut self.task).await;
+        };
+        tokio::select! {
+            () = drained => return,
+            () = hurry => self.task.abort(),
+        }
+        self.shared.tasks.close();
+        self.shared.tasks.wait().await;
+    }
 }
 
 impl Shared {
-    fn hello(&self, tools: &Tools, returning: bool) -> Hello {
-        let tools = tools.values().flatten().map(|tool| tool.spec.clone()).collect();
-        Hello { tools, returning: returning || self.hello.returning, ..self.hello.clone() }
+    fn hello(&self, returning: bool) -> Hello {
+        Hello {
+            tools: self.tools.borrow().values().flatten().map(|tool| tool.spec.clone()).collect(),
+            returning: returning || self.hello.returning,
+            held_slots: *self.held_slots.borrow(),
+            ..self.hello.clone()
+        }
     }
 }
 
@@ -222,7 +234,7 @@ async fn connect(shared: &Arc<Shared>, returning: bool) -> Result<Opened, Error>
         }
         let cause = crate::error::cause(&status);
         if cause != last_cause {
-            tracing::warn!(cause, "cannot serve yet; trying again");
+            (shared.warn)("cannot serve yet; trying again", &cause);
             last_cause = cause;
         }
         tokio::time::sleep(delays.next().unwrap_or_default()).await;

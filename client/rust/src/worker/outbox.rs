@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use prost::Message;
 use rustc_hash::FxHashMap;
+use tokio::sync::watch;
 use toolfan_proto::{CallResult, Content, DEFAULT_MESSAGE_BYTES, Hello, Progress, WorkerFrame};
 
 use super::Call;
@@ -30,12 +31,15 @@ struct State {
     most_bytes: usize,
     running: FxHashMap<u64, Call>,
     sender: Option<Waker>,
+    /// The worker's count of running calls whose streams are closed.
+    held_slots: watch::Sender<u32>,
 }
 
 impl Outbox {
-    pub fn new(hello: Hello) -> Self {
+    pub fn new(hello: Hello, held_slots: watch::Sender<u32>) -> Self {
         Self(Mutex::new(State {
             hello: Some(hello),
+            held_slots,
             most_bytes: DEFAULT_MESSAGE_BYTES,
             ..State::default()
         }))
@@ -77,7 +81,12 @@ impl Outbox {
     pub fn close(&self) {
         self.change(|state| {
             state.closed = true;
-            state.running.drain().for_each(|(_, call)| call.cancel());
+            let running = state.running.len() as u32;
+            state.held_slots.send_if_modified(|held| {
+                *held += running;
+                running > 0
+            });
+            state.running.drain().for_each(|(_, call)| call.lose());
         });
     }
 
@@ -103,17 +112,16 @@ impl Outbox {
 
     pub fn finish(&self, mut result: CallResult) {
         self.change(|state| {
+            let Some(call) = state.running.remove(&result.call_id) else {
+                return state.held_slots.send_modify(|held| *held = held.saturating_sub(1));
+            };
             let mut size = result.encoded_len();
             if size + 16 > state.most_bytes {
-                let limit = state.most_bytes;
-                let ended = if result.is_error { "failed" } else { "ran to its end" };
-                let text = format!("The call {ended}, but its result of {size} bytes is too large to return (the limit is {limit}).");
+                let text = too_large(&result, call.is_write(), size, state.most_bytes);
                 (result.content, result.is_error) = (vec![Content::text(text)], true);
                 size = result.encoded_len();
             }
-            if state.running.remove(&result.call_id).is_some() {
-                state.results.push_back((result, size));
-            }
+            state.results.push_back((result, size));
         });
     }
 
@@ -153,4 +161,16 @@ impl Outbox {
         state.sender = Some(context.waker().clone());
         Poll::Pending
     }
+}
+
+fn too_large(result: &CallResult, is_write: bool, size: usize, limit: usize) -> String {
+    let (ended, advice) = match (result.is_error, is_write) {
+        (true, _) => ("failed", ""),
+        (false, true) => ("ran to its end", " It took effect, so do not repeat it."),
+        (false, false) => ("ran to its end", " Try asking for less."),
+    };
+    format!(
+        "The call {ended}, but its result of {size} bytes is too large to return \
+         (the limit is {limit}).{advice}"
+    )
 }

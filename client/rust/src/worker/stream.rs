@@ -16,15 +16,19 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 use super::outbox::Outbox;
 use super::tool::Outcome;
 use super::{Call, Shared, Tool, Tools};
-use crate::trace;
+use crate::{error::cause, trace};
 
 const WELCOME_WAIT: Duration = Duration::from_secs(30);
+
+/// Slots come free in bursts, and one hello is enough for a burst.
+const HELLO_GAP: Duration = Duration::from_millis(100);
 
 pub struct Stream {
     shared: Arc<Shared>,
     outbox: Arc<Outbox>,
     frames: BoxStream<'static, Result<ServerFrame, Status>>,
     tools: watch::Receiver<Tools>,
+    held_slots: watch::Receiver<u32>,
     /// Dropped once the worker should open another stream.
     wanted: Option<oneshot::Sender<()>>,
 }
@@ -36,13 +40,13 @@ impl Stream {
         shared: Arc<Shared>,
         returning: bool,
     ) -> Result<(Self, oneshot::Receiver<()>), Status> {
-        let mut tools = shared.tools.subscribe();
+        let (tools, held_slots) = (shared.tools.subscribe(), shared.held_slots.subscribe());
         // Queued first, since a server may send no headers until it has read something.
-        let outbox = Arc::new(Outbox::new(shared.hello(&tools.borrow_and_update(), returning)));
+        let outbox = Arc::new(Outbox::new(shared.hello(returning), shared.held_slots.clone()));
         let sent = outbox.clone();
         let (wanted, replace) = oneshot::channel();
-        let mut opened =
-            Self { shared, outbox, frames: stream::empty().boxed(), tools, wanted: Some(wanted) };
+        let (frames, wanted) = (stream::empty().boxed(), Some(wanted));
+        let mut opened = Self { shared, outbox, frames, tools, held_slots, wanted };
         let welcomed = async {
             opened.frames = opened
                 .shared
@@ -68,16 +72,21 @@ impl Stream {
         let (shared, every) = (self.shared.clone(), self.shared.heartbeat);
         let mut ticks = tokio::time::interval(every / 2);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut tools = self.tools.clone();
+        let (mut tools, mut held_slots) = (self.tools.clone(), self.held_slots.clone());
         let outbox = self.outbox.clone();
         let mut errands = std::pin::pin!(async {
-            let replace_tools = async {
-                while tools.changed().await.is_ok() {
-                    outbox.hello(shared.hello(&tools.borrow_and_update(), true));
+            let keep_hello_true = async {
+                loop {
+                    tokio::select! {
+                        _ = tools.changed() => {}
+                        _ = held_slots.changed() => tokio::time::sleep(HELLO_GAP).await,
+                    }
+                    held_slots.mark_unchanged();
+                    outbox.hello(shared.hello(true));
                 }
             };
             tokio::select! {
-                () = replace_tools => {}
+                () = keep_hello_true => {}
                 () = shared.draining.cancelled() => outbox.drain(),
             }
             std::future::pending::<()>().await;
@@ -91,13 +100,13 @@ impl Stream {
                         silent_ticks = 0;
                         self.receive(frame);
                     }
-                    Some(Err(status)) => return tracing::warn!(cause = crate::error::cause(&status), "lost the server"),
+                    Some(Err(status)) => return (shared.warn)("lost the server", &cause(&status)),
                     None => return,
                 },
                 _ = ticks.tick() => {
                     silent_ticks += 1;
                     if silent_ticks > 6 {
-                        return tracing::warn!("the server missed its heartbeats");
+                        return (shared.warn)("lost the server", "it missed three heartbeats");
                     }
                     self.outbox.heartbeat();
                 }
@@ -119,7 +128,8 @@ impl Stream {
         for call in calls {
             let in_toolset = |tool: &&Arc<Tool>| tool.spec.toolset.bytes().eq(call.toolset.bytes());
             let tool = tools.get(&call.tool).and_then(|named| named.iter().find(in_toolset));
-            let call = Call::new(call, now, self.outbox.clone());
+            let is_write = tool.is_some_and(|tool| tool.spec.effect() != Effect::Read);
+            let call = Call::new(call, is_write, now, self.outbox.clone());
             self.outbox.begin(&call);
             let mut answering = Box::pin(answer(self.shared.clone(), tool.cloned(), call));
             if !is_alone || answering.as_mut().now_or_never().is_none() {
@@ -148,7 +158,7 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
     };
     let outcome = match tool {
         None => Err("Not executed: the worker no longer offers this tool.".into()),
-        Some(_) if call.is_cancelled() || call.time_left().is_zero() => {
+        Some(_) if call.is_unwanted() || call.time_left().is_zero() => {
             Err("Not executed: the call was cancelled or timed out first.".into())
         }
         Some(tool) if call.raw().traceparent.is_empty() => run(&tool, &call).await,
@@ -174,17 +184,18 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
 async fn wait_for_slot<'a>(shared: &'a Shared, call: &Call) -> Option<SemaphorePermit<'a>> {
     tokio::select! {
         slot = shared.slots.acquire() => slot.ok(),
-        () = call.cancelled() => None,
+        () = call.unwanted() => None,
     }
 }
 
 async fn run(tool: &Tool, call: &Call) -> Outcome {
-    let is_read = tool.spec.effect() == Effect::Read;
+    let is_read = !call.is_write();
     let running = AssertUnwindSafe(async { (tool.handler)(call.clone()).await }).catch_unwind();
     let outcome = tokio::select! {
         biased;
         outcome = running => outcome,
         () = call.cancelled(), if is_read && !tool.stops_itself => Ok(Err("The call was cancelled.".into())),
+        never = cancel_when_late(call), if !is_read => never,
     };
     // A panic's message may hold what the model should not read, and the panic hook has shown it.
     let crashed = if is_read {
@@ -197,6 +208,14 @@ async fn run(tool: &Tool, call: &Call) -> Outcome {
         tracing::Span::current().record("otel.status_code", "error");
     }
     outcome
+}
+
+/// The server cancels a call at its deadline. For a write whose stream is lost, that is done here.
+async fn cancel_when_late<Never>(call: &Call) -> Never {
+    call.unwanted().await;
+    Box::pin(tokio::time::sleep(call.time_left())).await;
+    call.cancel();
+    std::future::pending().await
 }
 
 fn span(call: &proto::Call) -> tracing::Span {

@@ -1,1 +1,0 @@
-"""The messages of the gRPC API, written by client/python/generate."""

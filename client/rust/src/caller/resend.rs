@@ -1,0 +1,159 @@
+//! Decides whether and when a request is sent again. It does no I/O, and is told the time.
+
+use std::time::{Duration, Instant};
+
+use tonic::{Code, Status};
+use toolfan_proto::{DescribeServerResponse, TurnOptions, duration, time};
+
+use crate::{MOST_MESSAGE_BYTES, backoff, wire::Failure};
+
+/// How long past a turn's timeout the server's own result is waited for.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Spaces attempts, and ends them once failures have gone on for long enough.
+pub struct Patience {
+    limit: Duration,
+    failing: Option<(Instant, backon::ExponentialBackoff)>,
+}
+
+impl Patience {
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, failing: None }
+    }
+
+    /// How long to wait before the next attempt. None if there is to be none.
+    pub fn delay(&mut self, failure: &Failure, now: Instant) -> Option<Duration> {
+        let is_first = self.failing.is_none();
+        let (since, delays) = self.failing.get_or_insert_with(|| (now, backoff()));
+        // Proxies and servers close healthy connections as a matter of routine.
+        if is_first && !matches!(failure, Failure::Broken(_)) {
+            return Some(Duration::ZERO);
+        }
+        let left = self.limit.checked_sub(now - *since).filter(|left| !left.is_zero())?;
+        Some(left.min(delays.next()?))
+    }
+}
+
+/// The attempts at one turn.
+pub struct Attempts {
+    /// What the next attempt carries.
+    pub options: TurnOptions,
+    began: Instant,
+    timeout: Option<Duration>,
+    patience: Patience,
+    /// Another process may have sent the turn under it.
+    has_callers_key: bool,
+    has_callers_record: bool,
+    /// When the attempt that is under way was sent.
+    sent: Option<Instant>,
+    last_failure: Option<Failure>,
+    /// How the last attempt that may have run calls broke.
+    doubt: Option<Status>,
+}
+
+/// Why a turn has no result.
+pub enum Verdict {
+    NothingRan(Failure),
+    MayHaveRun(Status),
+}
+
+impl Attempts {
+    pub fn new(mut options: TurnOptions, patience: Duration, now: Instant) -> Self {
+        if options.max_response_bytes == 0 {
+            options.max_response_bytes = MOST_MESSAGE_BYTES as u32;
+        }
+        Self {
+            began: now,
+            timeout: Some(time(options.turn_timeout)).filter(|timeout| !timeout.is_zero()),
+            patience: Patience::new(patience),
+            has_callers_key: !options.idempotency_key.is_empty() && !options.key_is_new,
+            has_callers_record: !options.record_id.is_empty(),
+            sent: None,
+            last_failure: None,
+            doubt: None,
+            options,
+        }
+    }
+
+    /// When to stop waiting for a server that should have answered.
+    pub fn overdue_at(&self) -> Option<Instant> {
+        self.began.checked_add(self.timeout?.saturating_add(GRACE))
+    }
+
+    /// Fits the options to the server that is about to get them.
+    pub fn aim_at(&mut self, server: &DescribeServerResponse, now: Instant) {
+        let options = &mut self.options;
+        if server.record_shared && options.idempotency_key.is_empty() {
+            options.idempotency_key = format!("{:032x}", rand::random::<u128>());
+            options.key_is_new = true;
+        }
+        // Only the record that an earlier attempt may have reached knows what that attempt did.
+        if self.doubt.is_none() && !self.has_callers_record && !options.idempotency_key.is_empty() {
+            options.record_id.clone_from(&server.record_id);
+        }
+        if let Some(timeout) = self.timeout.filter(|_| self.last_failure.is_some()) {
+            let left = timeout.saturating_sub(now - self.began);
+            options.turn_timeout = Some(duration(left.max(Duration::from_millis(1))));
+        }
+    }
+
+    pub fn note_sent(&mut self, now: Instant) {
+        self.sent = Some(now);
+    }
+
+    /// The key of a turn that a server may be running, and that outlives its RPC.
+    pub fn key_to_cancel(&self) -> Option<&str> {
+        let may_be_running = self.sent.is_some() || self.doubt.is_some();
+        Some(&*self.options.idempotency_key).filter(|key| may_be_running && !key.is_empty())
+    }
+
+    /// How long to wait before the next attempt. None if there is to be none.
+    pub fn note_failure(&mut self, failure: Failure, now: Instant) -> Option<Duration> {
+        let lasted = self.sent.take().map_or(Duration::ZERO, |sent| now - sent);
+        let again = match &failure {
+            Failure::Setup(_) => false,
+            Failure::Unsent(_) => true,
+            Failure::Refused(status) => match status.code() {
+                Code::Unavailable => true,
+                Code::FailedPrecondition => self.doubt.is_none() && !self.has_callers_record,
+                // The caller can try a fresh turn again later, but not one that is in doubt.
+                Code::ResourceExhausted => self.doubt.is_some(),
+                _ => false,
+            },
+            Failure::Broken(status) => {
+                (self.doubt, self.options.key_is_new) = (Some(status.clone()), false);
+                if lasted > self.patience.limit / 4 {
+                    // The server was there for a good while, so this is a new failure.
+                    self.patience = Patience::new(self.patience.limit);
+                }
+                !self.options.idempotency_key.is_empty() && !self.options.record_id.is_empty()
+            }
+        };
+        let failure = self.last_failure.insert(failure);
+        self.patience.delay(failure, now).filter(|_| again)
+    }
+
+    /// Ends the attempts: after a failure that allows no other, or when the turn is overdue.
+    pub fn give_up(&mut self) -> Verdict {
+        let overdue = || Status::deadline_exceeded("the server gave no result in time");
+        let failure = self.last_failure.take().unwrap_or_else(|| Failure::Unsent(overdue()));
+        let failure = match failure {
+            // Servers with ever new records are no fault of the turn's.
+            Failure::Refused(status)
+                if status.code() == Code::FailedPrecondition && !self.has_callers_record =>
+            {
+                Failure::Unsent(Status::unavailable(status.message()))
+            }
+            other => other,
+        };
+        match (self.sent.take(), self.doubt.take()) {
+            (Some(_), _) => Verdict::MayHaveRun(overdue()),
+            (None, Some(status)) => Verdict::MayHaveRun(status),
+            (None, None) => Verdict::NothingRan(failure),
+        }
+    }
+
+    pub fn has_callers_key(&self) -> bool {
+        self.has_callers_key
+    }
+}
