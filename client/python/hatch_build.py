@@ -1,4 +1,7 @@
-"""Puts the server binary into the wheel: the one at TOOLFAN_BIN, or else one that cargo builds."""
+"""Puts the two things that are written in Rust into the package: the core, and the server.
+
+TOOLFAN_CORE_BIN and TOOLFAN_BIN name ones that are built already. Cargo builds the others.
+"""
 
 import json
 import os
@@ -9,22 +12,36 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+# By the variable that names it.
+_PACKAGES = {"TOOLFAN_CORE_BIN": "toolfan-python", "TOOLFAN_BIN": "toolfan"}
+_CORE = "toolfan/_core.pyd" if os.name == "nt" else "toolfan/_core.abi3.so"
 
-class ServerBinaryHook(BuildHookInterface):  # type: ignore[type-arg]
+
+class RustHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
+            # A link, so that the next `cargo build` takes effect.
+            link = Path(self.root, "src", _CORE)
+            link.unlink(missing_ok=True)
+            link.symlink_to(self._built("TOOLFAN_CORE_BIN"))
             return
-        binary = Path(os.environ.get("TOOLFAN_BIN") or self._cargo_build()).resolve(strict=True)
+        core, server = (str(self._built(name).resolve(strict=True)) for name in _PACKAGES)
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data["shared_scripts"] = {str(binary): f"toolfan{sysconfig.get_config_var('EXE')}"}
+        build_data["force_include"] = {core: _CORE}
+        build_data["shared_scripts"] = {server: f"toolfan{sysconfig.get_config_var('EXE')}"}
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-{platform}"
+        build_data["tag"] = f"cp311-abi3-{platform}"
 
-    def _cargo_build(self) -> str:
-        manifest = Path(self.root).parent.parent / "server" / "Cargo.toml"
+    def _built(self, variable: str) -> Path:
+        if given := os.environ.get(variable):
+            return Path(given).resolve()
+        manifest = Path(self.root).parent.parent / "Cargo.toml"
         if not manifest.exists():
-            raise RuntimeError("outside the toolfan repository, set TOOLFAN_BIN to a server binary")
-        command = ["cargo", "build", "--release", "--locked", "--bin", "toolfan"]
+            raise RuntimeError(f"outside the toolfan repository, set {variable} to a built file")
+        package = _PACKAGES[variable]
+        command = ["cargo", "build", "--release", "--locked", "--package", package]
         command += ["--message-format=json-render-diagnostics", f"--manifest-path={manifest}"]
         reports = map(json.loads, subprocess.check_output(command).splitlines())
-        return next(str(report["executable"]) for report in reports if report.get("executable"))
+        # What was asked for is built last.
+        *_, last = (report for report in reports if report["reason"] == "compiler-artifact")
+        return Path(last["executable"] or last["filenames"][0])

@@ -62,7 +62,7 @@ def replay(fan, format, case):
         assert result.outcome == ("succeeded" if case["runnable"] else "skipped"), result
         sent = {"input": call["input"]} if call.get("kind") == "custom" else call["input"]
         assert not case["runnable"] or json.loads(result.text) == sent
-        assert not call["id"] or call["id"] in answer.proto.messages_json
+        assert not call["id"] or call["id"] in answer.messages_json
     validate(format, messages=answer.messages)
     if not case["accepted_reply"]:
         return "answered"

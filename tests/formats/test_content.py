@@ -171,7 +171,7 @@ def sent_image(fan, format, data):
     answer = fan.execute(turn(format, ("give", {})))
     validate(format, messages=answer.messages)
     sent = answer.results[0].content[0].data
-    assert base64.b64encode(sent).decode() in answer.proto.messages_json
+    assert base64.b64encode(sent).decode() in answer.messages_json
     return Image.open(io.BytesIO(sent)), answer.results[0].text
 
 

@@ -205,7 +205,7 @@ def test_a_blank_name_is_one_unknown_tool(fan, format, name):
     answer = fan.execute(response)
     assert [result.outcome for result in answer.results] == ["succeeded", "unknown_tool"]
     validate(format, messages=answer.messages)
-    assert '"name":""' not in answer.proto.messages_json
+    assert '"name":""' not in answer.messages_json
 
 
 def test_hosted_items_are_passed_over(fan):

@@ -69,7 +69,7 @@ def test_the_official_sdk_takes_every_kind_of_result(fan, format):
     answer = fan.execute(turn(format, *(call for call, _ in calls)))
     assert [result.outcome for result in answer.results] == [outcome for _, outcome in calls]
     validate(format, messages=answer.messages)
-    assert answer.proto.messages_json.count(base64.b64encode(PNG).decode()) == 2
+    assert answer.messages_json.count(base64.b64encode(PNG).decode()) == 2
 
 
 @every_format

@@ -1,6 +1,9 @@
 """What the Python callers do beyond the conformance suite."""
 
 import asyncio
+import base64
+import gc
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +14,7 @@ import toolfan
 from support.anthropic_rules import check_request
 from support.mock_anthropic import message, result_text, stream_events, tool_use
 from support.process import PATIENCE
+from support.programs import PNG_BASE64
 from support.relay import Relay
 
 REQUEST = {"model": "mock", "max_tokens": 9, "messages": [{"role": "user", "content": "Go."}]}
@@ -246,3 +250,57 @@ def test_a_feed_that_is_refused_while_it_writes_says_why(fan):
 def test_a_feed_takes_no_approval_hook_that_it_would_not_ask(fan):
     with pytest.raises(TypeError, match="approve"):
         fan.feed([], approve=lambda _: False)
+
+
+def test_answers_take_media_and_errors_and_spare_the_approver(fan, worker):
+    turn = message(*(tool_use("save", id, text=id) for id in "abc"))
+    answers = {"a": ["Done.", toolfan.Image(base64.b64decode(PNG_BASE64))]}
+    answers["c"] = toolfan.ToolError("No room.")
+    asked = []
+    results = fan.execute(turn, answers=answers, approve=lambda it: not asked.append(it)).results
+    assert [type(part) for part in results[0].content] == [str, toolfan.Image]
+    assert (results[2].is_error, results[2].text) == (True, "No room.")
+    assert [call.tool_use_id for call in asked] == worker.saved == ["b"]
+    with pytest.raises(TypeError, match="an answer is a str"):
+        fan.execute(turn, answers={"a": {"rows": 1}})
+
+
+def test_a_local_tool_that_ran_is_never_reported_as_not_executed(server):
+    def charge():
+        server.kill()
+        return "charged"
+
+    batch = tool_use("batch_tool", invocations=[{"name": "charge", "arguments": "{}"}])
+    turn = message(tool_use("charge"), batch, tool_use("save"))
+    with (
+        toolfan.Client(server.url, retry_for=0.2) as fan,
+        pytest.raises(toolfan.ConnectionLost) as raised,
+    ):
+        fan.execute(turn, local=[charge])
+    texts = [result_text(block) for block in raised.value.messages[0]["content"]]
+    assert [text.split(":")[0] for text in texts] == ["charged", "Outcome unknown", "Not executed"]
+
+
+def test_it_works_on_a_loop_that_cannot_watch_a_pipe(worker):
+    class Loop(asyncio.SelectorEventLoop):
+        def add_reader(self, *_):
+            raise NotImplementedError
+
+    async def echo():
+        async with toolfan.local(worker) as fan:
+            return await fan.execute(message(tool_use("echo", text="hi")))
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        assert runner.run(echo()).results[0].text == "hi"
+
+
+def test_a_client_leaks_no_file_to_loops_that_have_ended(server):
+    fan = toolfan.AsyncClient(server.url)
+
+    def open_files_after(loops):
+        for _ in range(loops):
+            asyncio.run(fan.execute(message()))
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))
+
+    assert open_files_after(1) >= open_files_after(50)

@@ -73,3 +73,11 @@ def test_the_example_agents_finish(example, model):
     assert (len(model.requests), model.rejections, agent.stderr) == (2, [], "")
     assert "ok: Saved Paris." in agent.lines
     assert agent.lines[-1] == "Notes: {'Paris': 'Paris'}"
+
+
+def test_tls_settings_for_production_do_not_reach_it(monkeypatch):
+    monkeypatch.setenv("TOOLFAN_CA_FILE", "/no/such/ca.pem")
+    worker = toolfan.Worker()
+    worker.read(lambda: "pong", name="ping")
+    with toolfan.local(worker) as fan:
+        assert [tool["name"] for tool in fan.tools()] == ["ping"]

@@ -114,18 +114,79 @@ async def test_a_write_from_a_lost_stream_keeps_its_slot(server):
             relay.cut()
             assert (await first).results[0].outcome == "worker_lost"
 
-            async def cancel_once_sent(event):
-                if isinstance(event, toolfan.Started):
-                    await fan.cancel(idempotency_key="second")
-
-            second = message(tool_use("save", label="second"))
-            await fan.execute(second, idempotency_key="second", on_event=cancel_once_sent)
-            # The server sends another call only once the worker has answered the second.
-            third = message(tool_use("save", label="third"))
-            await fan.execute(
-                third, on_event=lambda e: isinstance(e, toolfan.Started) and release.set()
-            )
+            second = await fan.execute(message(tool_use("save", label="second")), timeout=1)
+            third = asyncio.create_task(fan.execute(message(tool_use("save", label="third"))))
+            release.set()
+            assert (second.results[0].attempts, (await third).results[0].is_error) == (0, False)
     assert ran == ["first", "third"]
+
+
+@pytest.mark.anyio
+async def test_a_worker_whose_threads_are_stuck_takes_no_more_than_it_can_run(server):
+    release, hung = threading.Event(), []
+    sick, healthy = toolfan.Worker(server.url, slots=2), toolfan.Worker(server.url)
+    sick.read(lambda: hung.append(None) or release.wait(), name="hang")
+    sick.read(lambda: "sick", name="ask")
+    healthy.read(lambda: "healthy", name="ask")
+    hang, ask = message(tool_use("hang")), message(*(tool_use("ask") for _ in range(20)))
+
+    async def answers():
+        return {result.text for result in (await fan.execute(ask)).results}
+
+    async with serving(sick), toolfan.AsyncClient(server.url) as fan:
+        await fan.tools(wait_for="hang")
+        # Each slot has three threads to spare, and then keeps the fourth.
+        while len(hung) < 8:
+            await fan.execute(hang, timeout=0.2)
+        assert (await fan.execute(hang, timeout=0.5)).results[0].attempts == 0
+        async with serving(healthy):
+            assert await answers() == {"healthy"}
+            release.set()
+            while await answers() != {"healthy", "sick"}:
+                pass
+    assert len(hung) == 8
+
+
+@pytest.mark.anyio
+async def test_stuck_threads_do_not_hold_up_a_drain(server):
+    release, hung = threading.Event(), []
+    worker = toolfan.Worker(server.url, slots=1)
+    worker.read(lambda: hung.append(None) or release.wait(), name="hang")
+    async with asyncio.timeout(PATIENCE), serving(worker), toolfan.AsyncClient(server.url) as fan:
+        await fan.tools(wait_for="hang")
+        while len(hung) < 4:
+            await fan.execute(message(tool_use("hang")), timeout=0.2)
+    release.set()
+
+
+@pytest.mark.anyio
+async def test_cancelling_serve_stops_reads_and_waits_for_writes(server):
+    worker, begun, ended = toolfan.Worker(server.url), asyncio.Barrier(3), []
+    stopped = asyncio.Event()
+
+    @worker.read(resources={"a": None})
+    async def look():
+        try:
+            await begun.wait()
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    @worker.write(resources={"b": None})
+    async def save():
+        await begun.wait()
+        await stopped.wait()
+        await asyncio.sleep(0.1)
+        ended.append(toolfan.current_call().cancelled)
+
+    serve = asyncio.create_task(worker.serve())
+    async with toolfan.AsyncClient(server.url) as fan:
+        turn = asyncio.create_task(fan.execute(message(tool_use("look"), tool_use("save"))))
+        await begun.wait()
+        serve.cancel()
+        await asyncio.wait([serve])
+        assert (serve.cancelled(), ended) == (True, [False])
+        turn.cancel()
 
 
 @pytest.mark.anyio

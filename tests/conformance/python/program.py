@@ -5,6 +5,8 @@ import base64
 import json
 import os
 import sys
+import time
+from collections import Counter
 from contextlib import nullcontext
 
 from opentelemetry import trace
@@ -83,6 +85,18 @@ def make_worker(name):
     async def hold_write(gate: str):
         return await hold(gate, "signalled")
 
+    @worker.write(resources={"lines": "line"})
+    async def append(path: str, line: str):
+        with open(path, "a") as file:
+            file.write(f"{line}\n")
+        return "ok"
+
+    @worker.read
+    async def block(seconds: float):
+        say("started block")
+        time.sleep(seconds)
+        return name
+
     @worker.read(name=f"span_{name}")
     def span():
         with tracer.start_as_current_span(f"work {name}"):
@@ -128,12 +142,41 @@ def options_of(job):
         options["local"] = [shout]
     if "deny" in job:
         options["approve"] = approve
+    if "answers" in job:
+        options["answers"] = {
+            key: toolfan.ToolError(answer["text"]) if answer.get("is_error") else answer["text"]
+            for key, answer in job["answers"].items()
+        }
     return options
+
+
+async def append_all(fan, path, count, at_once):
+    numbers, outcomes = iter(range(count)), Counter()
+
+    async def lane():
+        for number in numbers:
+            call = {"type": "tool_use", "id": "a", "name": "append"}
+            try:
+                turn = await fan.execute([call | {"input": {"path": path, "line": str(number)}}])
+                outcomes[turn.results[0].outcome] += 1
+            except toolfan.ToolfanError as error:
+                outcomes[str(error)] += 1
+
+    await asyncio.gather(*(lane() for _ in range(at_once)))
+    return outcomes
 
 
 async def do(fan, job):
     if "tools" in job:
         return {"tools": await fan.tools(wait_for=job["tools"])}
+    if "inspect" in job:
+        fields = ("tool_use_id", "name", "answer_key", "effect", "runnable")
+        calls = await fan.inspect(job["inspect"])
+        return {"calls": [{field: getattr(call, field) for field in fields} for call in calls]}
+    if "stop" in job:
+        return {"stopped": await fan.cancel(idempotency_key=job["stop"])}
+    if "appends" in job:
+        return {"outcomes": await append_all(fan, **job["appends"])}
     with tracer.start_as_current_span(job["span"]) if "span" in job else nullcontext():
         if "feed" in job:
             turn = await fan.feed(play(job["feed"]), **options_of(job)).result()
@@ -145,7 +188,9 @@ async def do(fan, job):
 
 
 async def run_caller(multiplex):
-    async with toolfan.AsyncClient(multiplex=multiplex) as fan:
+    patience = os.environ.get("CONFORMANCE_RETRY_FOR")
+    options = {"retry_for": float(patience)} if patience else {}
+    async with toolfan.AsyncClient(multiplex=multiplex, **options) as fan:
         while line := await asyncio.to_thread(sys.stdin.readline):
             try:
                 say(await asyncio.create_task(do(fan, json.loads(line))))

@@ -11,7 +11,7 @@ from ._history import Finding, HistoryReport
 from ._local import LocalServer, local
 from ._options import ExecuteOptions, TurnOptions
 from ._tool import ToolOptions, definition
-from ._turn import Accepted, Event, Progress, ProposedCall, Result, Started, Turn
+from ._turn import Accepted, Event, InspectedCall, Progress, ProposedCall, Result, Started, Turn
 from ._worker import Worker
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "Finding",
     "HistoryReport",
     "Image",
+    "InspectedCall",
     "LocalServer",
     "OutcomeUnknown",
     "Progress",

@@ -30,13 +30,18 @@ def loop() -> asyncio.AbstractEventLoop:
         return _start(os.getpid())
 
 
+def refuse_to_block_it() -> None:
+    """The loop also serves the workers of `local()`, so waiting on it could wait for ever."""
+    if (running := asyncio._get_running_loop()) and running is loop():
+        raise RuntimeError("an async tool or hook must use toolfan.AsyncClient, not Client")
+
+
 class Errand(Generic[T]):
     """A coroutine on the background loop, whose hooks run on the thread that waits for it."""
 
     def __init__(self, make: Callable[[Ferry], Coroutine[Any, Any, T]]) -> None:
         self._loop = loop()
-        if asyncio._get_running_loop() is self._loop:
-            raise RuntimeError("an async tool or hook must use toolfan.AsyncClient, not Client")
+        refuse_to_block_it()
         # Holds one hook at most, as the coroutine waits for each.
         self._mailbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._done = False

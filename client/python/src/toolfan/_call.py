@@ -1,15 +1,12 @@
 """What a running tool can know about its call."""
 
 import asyncio
-import math
 import threading
-import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from typing import Protocol
 
 from ._errors import ToolError
-from ._turn import seconds
-from .v1 import worker_pb2
 
 NOT_STARTED = "Not executed: the call was cancelled before it began."
 
@@ -24,9 +21,20 @@ def current_call() -> "Call":
     return call
 
 
+class Details(Protocol):
+    """A call as it arrived."""
+
+    tool_use_id: str
+    idempotency_key: str
+    input_json: str
+    context: dict[str, str]
+    time_left: float
+
+
 class Call:
     """One call of a tool. It may be used from any thread."""
 
+    _details: Details
     # The loop that the call belongs to, also while its tool is on a thread.
     _loop: asyncio.AbstractEventLoop
     # Most calls never touch these, so they start out on the class.
@@ -35,35 +43,29 @@ class Call:
     _wakers: tuple[Callable[[], object], ...] = ()
     _waker_lock = threading.Lock()
 
-    def __init__(self, proto: worker_pb2.Call) -> None:
-        self._proto = proto
-        self._arrived = time.monotonic()
-
     @property
     def tool_use_id(self) -> str:
-        return self._proto.tool_use_id
+        return self._details.tool_use_id
 
     @property
     def idempotency_key(self) -> str:
         """The same on every attempt at this call: pass it to services that deduplicate."""
-        return self._proto.idempotency_key
+        return self._details.idempotency_key
 
     @property
     def input_json(self) -> str:
         """The input, with every number as the model wrote it."""
-        return self._proto.input_json
+        return self._details.input_json
 
     @property
     def context(self) -> Mapping[str, str]:
         """What the caller passed as `context=`. The model never sees it."""
-        return dict(self._proto.context)
+        return dict(self._details.context)
 
     @property
     def time_left(self) -> float:
         """Seconds until the call's deadline."""
-        if not self._proto.HasField("timeout"):
-            return math.inf
-        return max(0.0, self._arrived + seconds(self._proto.timeout) - time.monotonic())
+        return self._details.time_left
 
     @property
     def cancelled(self) -> bool:

@@ -3,13 +3,14 @@
 from collections.abc import AsyncIterable, Iterable
 from typing import Any, Self, TypeVar, Unpack
 
-from ._background import Errand, block_on
-from ._caller import Caller
-from ._endpoint import Credentials, Endpoint
+from ._background import Errand, block_on, refuse_to_block_it
+from ._caller import RETRY_FOR, Caller
+from ._endpoint import Credentials, find_endpoint
 from ._feed import AsyncFeed, Feed
 from ._history import HistoryReport
-from ._options import ExecuteOptions, Format, TurnOptions
-from ._turn import Turn
+from ._json import provider_json
+from ._options import HOOKS, ExecuteOptions, Format, TurnOptions, read_options
+from ._turn import InspectedCall, Turn
 
 E = TypeVar("E")
 
@@ -20,7 +21,7 @@ class _Configured:
         address: str | None = None,
         *,
         multiplex: bool = False,
-        retry_for: float = 5.0,
+        retry_for: float = RETRY_FOR,
         reveal_errors: bool = False,
         **credentials: Unpack[Credentials],
     ) -> None:
@@ -31,10 +32,17 @@ class _Configured:
             retry_for: Seconds to keep trying a server that is down or draining.
             reveal_errors: Let the model read the exceptions of `local=` tools.
         """
-        endpoint = Endpoint(address, **credentials)
+        endpoint = find_endpoint(address, **credentials)
         self._caller = Caller(
             endpoint, multiplex=multiplex, retry_for=retry_for, reveal_errors=reveal_errors
         )
+
+    @classmethod
+    def _of(cls, caller: Caller) -> Self:
+        """A client that takes nothing from the environment."""
+        client = cls.__new__(cls)
+        client._caller = caller
+        return client
 
 
 class AsyncClient(_Configured):
@@ -54,6 +62,10 @@ class AsyncClient(_Configured):
     def feed(self, stream: AsyncIterable[E], **options: Unpack[TurnOptions]) -> AsyncFeed[E]:
         """Runs a turn that Claude is still streaming: reads start as soon as they are written."""
         return AsyncFeed(self._caller, stream, options)
+
+    async def inspect(self, turn: object, **options: Unpack[TurnOptions]) -> list[InspectedCall]:
+        """The calls of a turn, none of which it runs. A batch gives its invocations."""
+        return await self._caller.inspect(provider_json(turn), read_options(options))
 
     async def tools(
         self,
@@ -100,11 +112,18 @@ class Client(_Configured):
             Refused: The turn was not accepted, and no worker ran any of it.
             ConnectionLost: No result arrived. Its `messages` still answer every call.
         """
+        if HOOKS.isdisjoint(options):
+            refuse_to_block_it()
+            return self._caller.execute_blocking(turn, options)
         return Errand(lambda ferry: self._caller.execute(turn, options, ferry)).wait()
 
     def feed(self, stream: Iterable[E], **options: Unpack[TurnOptions]) -> Feed[E]:
         """Runs a turn that Claude is still streaming: reads start as soon as they are written."""
         return Feed(self._caller, stream, options)
+
+    def inspect(self, turn: object, **options: Unpack[TurnOptions]) -> list[InspectedCall]:
+        """The calls of a turn, none of which it runs. A batch gives its invocations."""
+        return block_on(lambda: self._caller.inspect(provider_json(turn), read_options(options)))
 
     def tools(
         self,

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._errors import ToolError
 from ._failures import Unwritable
 from ._json import clean, provider_json
 from ._values import RunningCall, is_model, read_all, read_file, result_json
-from .v1 import tool_pb2
 
 # Each type of block, and a field that it must have. A row of data may have such a type too.
 _BLOCKS = (
@@ -42,7 +42,11 @@ Part = str | Image | Block
 _MEDIA = (Image, Block)
 
 
-class Pieces(list[tool_pb2.Content]):
+# As the core takes and gives it: text, an image's bytes and media type, or a block's JSON.
+Piece = str | tuple[bytes, str] | tuple[str]
+
+
+class Pieces(list[Piece]):
     """Content that is ready to send. Its own type tells it from a list that a tool returned."""
 
     __slots__ = ()
@@ -52,8 +56,18 @@ class Pieces(list[tool_pb2.Content]):
 Output = str | Pieces
 
 
-def to_content(output: Output) -> list[tool_pb2.Content]:
-    return output if isinstance(output, Pieces) else [tool_pb2.Content(text=clean(output))]
+def to_content(output: Output) -> Output:
+    return output if isinstance(output, Pieces) else clean(output)
+
+
+def answer_of(value: object) -> tuple[Output, bool]:
+    """The content of one of a caller's `answers`, and whether it is an error."""
+    if isinstance(value, ToolError):
+        return clean(str(value)), True
+    parts: Any = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(part, Part) for part in parts):
+        raise TypeError("an answer is a str, an Image, a Block, a list of those, or a ToolError")
+    return Pieces(clean(it) if isinstance(it, str) else _media(it) for it in parts), False
 
 
 def to_output(value: object, call: RunningCall, *, has_blocks: bool = False) -> Output:
@@ -91,29 +105,29 @@ def is_block(value: Any) -> bool:
     )
 
 
-def _piece(value: object, call: RunningCall) -> tool_pb2.Content:
+def _piece(value: object, call: RunningCall) -> Piece:
     if isinstance(value, str):
-        return tool_pb2.Content(text=clean(value))
+        return clean(value)
     if not isinstance(value, _MEDIA):
-        return tool_pb2.Content(text=result_json(value, call))
+        return clean(result_json(value, call))
     try:
         return _media(value)
     except Exception as error:
         raise Unwritable(value, "is malformed") from error
 
 
-def _media(value: Image | Block) -> tool_pb2.Content:
+def _media(value: Image | Block) -> Piece:
     if isinstance(value, Image):
-        return tool_pb2.Content(image=tool_pb2.Image(data=bytes(value.data)))
+        return bytes(value.data), ""
     match value.fields:
         case {"type": "text", "text": str(text)}:
-            return tool_pb2.Content(text=clean(text))
+            return clean(text)
         case {"type": "image", "source": {"type": "base64", "data": str(data)}}:
             return _media(Image(base64.b64decode(data)))
-    return tool_pb2.Content(block_json=provider_json(value.fields))
+    return (provider_json(value.fields),)
 
 
-def from_content(content: tool_pb2.Content) -> Part:
-    if content.HasField("image"):
-        return Image(content.image.data, content.image.media_type)
-    return Block(json.loads(content.block_json)) if content.block_json else content.text
+def from_piece(piece: Piece) -> Part:
+    if isinstance(piece, str):
+        return piece
+    return Block(json.loads(piece[0])) if len(piece) == 1 else Image(*piece)

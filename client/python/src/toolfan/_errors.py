@@ -1,8 +1,30 @@
 """What the SDK raises, and what a tool may raise."""
 
+import json
 from typing import Any
 
-import grpc
+from . import _core
+
+# gRPC's status codes, by number.
+_CODES = (
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+)
 
 
 class ToolfanError(Exception):
@@ -41,25 +63,10 @@ class OutcomeUnknown(ToolError):
     """Raised by a tool that cannot tell whether its work took effect."""
 
 
-# Only the server's own checks give these, never a broken connection.
-_REFUSALS = {
-    "FAILED_PRECONDITION",
-    "INVALID_ARGUMENT",
-    "NOT_FOUND",
-    "OUT_OF_RANGE",
-    "PERMISSION_DENIED",
-    "UNAUTHENTICATED",
-    "UNIMPLEMENTED",
-}
-
-
-def from_rpc(error: grpc.aio.AioRpcError, *, shared: bool = False) -> ToolfanError:
-    """`Refused` only if nothing ran. A `shared` stream may end after it accepted some turns."""
-    code = error.code().name
-    refused = "toolfan-refused" in (error.trailing_metadata() or ())
-    kind = Refused if refused or (code in _REFUSALS and not shared) else ToolfanError
-    return kind(code, error.details() or "the request failed")
-
-
-def ended_early() -> ToolfanError:
-    return ToolfanError("UNAVAILABLE", "the server ended the stream")
+def from_failure(failure: _core.Failure) -> Exception:
+    if failure.kind == "setup":
+        return ValueError(failure.reason)
+    if failure.kind == "refused":
+        return Refused(_CODES[failure.code], failure.reason)
+    messages = json.loads(failure.messages_json or "[]")
+    return ConnectionLost(_CODES[failure.code], failure.reason, messages)

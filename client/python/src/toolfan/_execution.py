@@ -23,7 +23,7 @@ async def run_tool(tool: Tool, call: Call, on_thread: OnThread) -> Output:
     if tool.injection:
         return await _run_injected(tool, tool.injection, call, on_thread)
     if tool.is_coroutine:
-        value = await tool.function(**tool.parse(call._proto.input_json))
+        value = await tool.function(**tool.parse(call._details.input_json))
     else:
         value = await on_thread(functools.partial(_run_blocking, tool, call))
     if type(value) is str or type(value) is Pieces:
@@ -35,14 +35,14 @@ async def run_tool(tool: Tool, call: Call, on_thread: OnThread) -> Output:
 
 def _run_blocking(tool: Tool, call: Call) -> object:
     call._stop_if_not_begun()
-    return _finish_blocking(tool, call, tool.function(**tool.parse(call._proto.input_json)))
+    return _finish_blocking(tool, call, tool.function(**tool.parse(call._details.input_json)))
 
 
 async def _run_injected(
     tool: Tool, injection: Injection, call: Call, on_thread: OnThread
 ) -> Output:
     supply = Supply(injection, call)
-    arguments = tool.parse(call._proto.input_json)
+    arguments = tool.parse(call._details.input_json)
     left_open = contextlib.ExitStack()
 
     def run_blocking() -> object:

@@ -1,20 +1,17 @@
 """Feeds a model's stream to the server while the caller's own loop reads it."""
 
 import asyncio
+import functools
 import json
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from . import _background
+from . import _background, _core
 from ._caller import Caller
 from ._endpoint import reject_unknown
-from ._fallback import answer_late_calls, complete_reply
-from ._hooks import Ferry, Watcher
 from ._json import provider_json
-from ._options import TurnOptions, write_options
+from ._options import TurnOptions, read_options
 from ._turn import Turn
-from .v1 import turn_pb2
-from .v1.executor_pb2 import TurnFeed
 
 E = TypeVar("E")
 
@@ -59,76 +56,9 @@ class _RawEvents:
         return None
 
 
-class _Tape:
-    """The events so far, kept so that a refused attempt can be played again from the start.
-
-    The model's `max_tokens` bounds it.
-    """
-
-    def __init__(self, caller: Caller, options: TurnOptions) -> None:
-        reject_unknown(options.keys() - TurnOptions.__optional_keys__)
-        self._caller = caller
-        self._options = options
-        self._wire = turn_pb2.TurnOptions()
-        write_options(options, self._wire)
-        self._events: list[str] = []
-        self._ended = False
-        self._grown = asyncio.Event()
-
-    def add(self, event_json: str) -> None:
-        self._events.append(event_json)
-        self._grown.set()
-
-    def end(self) -> None:
-        self._ended = True
-        self._grown.set()
-
-    async def execute(self, ferry: Ferry | None) -> Turn:
-        watcher = Watcher(self._options, ferry)
-
-        async def fallback(text: str) -> list[Any]:
-            return complete_reply(await self._whole_turn(), watcher.seen, text)
-
-        self._caller.open_feeds.add(self.end)
-        try:
-            turn = await self._caller.send_turn(
-                self._wire, lambda link: link.feed(self._play(), watcher), fallback
-            )
-            return Turn(answer_late_calls(await self._whole_turn(), turn.proto))
-        finally:
-            self._caller.open_feeds.discard(self.end)
-
-    async def _play(self) -> AsyncIterator[TurnFeed]:
-        yield TurnFeed(options=self._wire)
-        played = 0
-        while played < len(self._events) or not self._ended:
-            if played == len(self._events):
-                await self._wait()
-            else:
-                yield TurnFeed(event_json=self._events[played])
-                played += 1
-
-    async def _wait(self) -> None:
-        self._grown.clear()
-        await self._grown.wait()
-
-    async def _whole_turn(self) -> str:
-        """The model may write more calls after the turn has ended, and those need answers too."""
-        while not self._ended:
-            await self._wait()
-        blocks: dict[int, object] = {}
-        incomplete = None
-        for event in map(json.loads, self._events):
-            for part in (event, event.get("message") or {}, event.get("delta") or {}):
-                incomplete = part.get("incomplete_content", incomplete)
-            match event:
-                case {"type": "message_start", "message": {"content": list(content)}}:
-                    blocks = dict(enumerate(content))
-                case {"type": "content_block_start", "index": index, "content_block": block}:
-                    blocks[index] = block
-                case {"type": "content_block_stop", "index": index, "incomplete": True}:
-                    blocks.pop(index, None)
-        return json.dumps({"content": list(blocks.values()), "incomplete_content": incomplete})
+def _settings(options: TurnOptions) -> dict[str, Any]:
+    reject_unknown(options.keys() - TurnOptions.__optional_keys__)
+    return read_options(options)
 
 
 class AsyncFeed(Generic[E]):
@@ -137,9 +67,9 @@ class AsyncFeed(Generic[E]):
     def __init__(self, caller: Caller, stream: AsyncIterable[E], options: TurnOptions) -> None:
         self._events = aiter(stream)
         self._raw = _RawEvents()
-        self._tape = _Tape(caller, options)
+        self._tape = _core.Tape()
         self._ended = False
-        self._task = asyncio.create_task(self._tape.execute(None))
+        self._task = asyncio.create_task(caller.feed(self._tape, _settings(options), options, None))
         self._task.add_done_callback(_background.mark_retrieved)
 
     def __aiter__(self) -> Self:
@@ -180,10 +110,10 @@ class Feed(Generic[E]):
     def __init__(self, caller: Caller, stream: Iterable[E], options: TurnOptions) -> None:
         self._events = iter(stream)
         self._raw = _RawEvents()
-        self._tape = _Tape(caller, options)
+        self._tape = _core.Tape()
         self._ended = False
-        self._loop = _background.loop()
-        self._errand = _background.Errand(self._tape.execute)
+        feed = functools.partial(caller.feed, self._tape, _settings(options), options)
+        self._errand = _background.Errand(feed)
 
     def __iter__(self) -> Self:
         return self
@@ -195,10 +125,10 @@ class Feed(Generic[E]):
             self._errand.poll()
             event = next(self._events)
             if event_json := self._raw.json_of(event):
-                self._loop.call_soon_threadsafe(self._tape.add, event_json)
+                self._tape.add(event_json)
         except BaseException as error:
             self._ended = True
-            self._loop.call_soon_threadsafe(self._tape.end)
+            self._tape.end()
             if not isinstance(error, Exception):
                 self._errand.cancel()
             raise

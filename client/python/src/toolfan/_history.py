@@ -1,10 +1,7 @@
 """What a check of a conversation gives."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
-
-from .v1 import executor_pb2
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +22,3 @@ class HistoryReport:
     calls_per_turn: float
     notes: list[str]
     repaired: Any = field(repr=False)
-
-
-def read_report(report: executor_pb2.CheckHistoryResponse) -> HistoryReport:
-    return HistoryReport(
-        findings=[Finding(it.rule, it.pointer, it.message) for it in report.findings],
-        unlisted_findings=report.unlisted_findings,
-        calls_per_turn=report.calls_per_turn,
-        notes=list(report.notes),
-        repaired=json.loads(report.repaired_json),
-    )

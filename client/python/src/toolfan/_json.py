@@ -36,7 +36,7 @@ def provider_json(value: object) -> str:
 
 
 def clean(text: str) -> str:
-    """Replaces lone surrogates, which protobuf cannot carry."""
+    """Replaces lone surrogates, which UTF-8 cannot carry."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from pathlib import Path
 
 from ._background import block_on
+from ._caller import RETRY_FOR, Caller
 from ._client import AsyncClient, Client
 from ._endpoint import Endpoint
 from ._worker import Worker
@@ -21,7 +22,7 @@ _STOP_SECONDS = 5
 
 
 def local(
-    *workers: Worker, multiplex: bool = False, args: Sequence[str] = (), reveal_errors: bool = False
+    *workers: Worker, multiplex: bool = True, args: Sequence[str] = (), reveal_errors: bool = False
 ) -> "LocalServer":
     """A server on a free loopback port, with these workers connected to it.
 
@@ -59,13 +60,7 @@ class LocalServer:
             workers = AsyncExitStack()
             stack.callback(block_on, workers.aclose)
             block_on(lambda: self._connect_workers(workers))
-            client = Client(
-                self.address,
-                token=self.caller_token,
-                multiplex=self._multiplex,
-                reveal_errors=self._reveal_errors,
-            )
-            stack.enter_context(client)
+            client = stack.enter_context(Client._of(self._caller()))
             self._stack = stack.pop_all()
         return client
 
@@ -78,18 +73,20 @@ class LocalServer:
             stack.push_async_callback(asyncio.to_thread, server.close)
             await asyncio.to_thread(server.enter_context, self._server())
             await self._connect_workers(stack)
-            client = AsyncClient(
-                self.address,
-                token=self.caller_token,
-                multiplex=self._multiplex,
-                reveal_errors=self._reveal_errors,
-            )
-            await stack.enter_async_context(client)
+            client = await stack.enter_async_context(AsyncClient._of(self._caller()))
             self._async_stack = stack.pop_all()
         return client
 
     async def __aexit__(self, *_: object) -> None:
         await self._async_stack.aclose()
+
+    def _caller(self) -> Caller:
+        return Caller(
+            Endpoint(self.address, token=self.caller_token),
+            multiplex=self._multiplex,
+            retry_for=RETRY_FOR,
+            reveal_errors=self._reveal_errors,
+        )
 
     async def _connect_workers(self, stack: AsyncExitStack) -> None:
         for worker in self._workers:
@@ -134,7 +131,7 @@ async def _serving(worker: Worker, endpoint: Endpoint) -> AsyncIterator[None]:
         if not running.done():
             yield
     finally:
-        session.draining.set()
+        session.drain()
         await running
 
 

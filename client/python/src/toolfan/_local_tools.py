@@ -2,19 +2,20 @@
 
 import asyncio
 import functools
+import math
 import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from ._call import Call, current
-from ._content import to_content
+from ._content import Output, to_content
 from ._execution import run_tool
 from ._failures import report_error
 from ._sources import OnThread
 from ._tool import Tool, read_tool
-from ._turn import Progress
-from .v1 import turn_pb2, worker_pb2
+from ._turn import InspectedCall, Progress
 
 # A hook that lags further behind than this misses the oldest reports.
 _MOST_REPORTS = 64
@@ -42,17 +43,16 @@ def _cached(function: Hashable) -> Tool:
 
 async def run_local(
     tool: Tool,
-    use: turn_pb2.ToolUse,
-    wire: turn_pb2.TurnOptions,
+    use: InspectedCall,
+    context: dict[str, str],
     on_thread: OnThread,
     on_progress: Callable[[Progress], Awaitable[None]] | None,
     *,
     reveal_errors: bool,
-) -> turn_pb2.Answer:
-    proto = worker_pb2.Call(
-        tool=use.name, tool_use_id=use.id, input_json=use.input_json or "{}", context=wire.context
-    )
-    call = _LocalCall(proto, reveal_errors)
+) -> tuple[Output, bool]:
+    """The call's content, and whether it is an error."""
+    details = _LocalDetails(use.tool_use_id, use.input_json, context)
+    call = _LocalCall(use.name, details, reveal_errors)
     if on_progress is None:
         return await _answer(tool, call, on_thread)
     reporting = asyncio.create_task(call.report_to(on_progress))
@@ -65,25 +65,34 @@ async def run_local(
         reporting.cancel()
 
 
-async def _answer(tool: Tool, call: Call, on_thread: OnThread) -> turn_pb2.Answer:
+async def _answer(tool: Tool, call: Call, on_thread: OnThread) -> tuple[Output, bool]:
     token = current.set(call)
     try:
-        output = await run_tool(tool, call, on_thread)
-        return turn_pb2.Answer(content=to_content(output))
+        return to_content(await run_tool(tool, call, on_thread)), False
     except asyncio.CancelledError:
         call._signal()
         raise
     except Exception as error:
-        return turn_pb2.Answer(content=to_content(call._error_text(error)), is_error=True)
+        return to_content(call._error_text(error)), True
     finally:
         current.reset(token)
+
+
+@dataclass
+class _LocalDetails:
+    tool_use_id: str
+    input_json: str
+    context: dict[str, str]
+    idempotency_key: str = ""
+    time_left: float = math.inf
 
 
 class _LocalCall(Call):
     """A call in the caller's process, whose progress goes straight to the hooks."""
 
-    def __init__(self, proto: worker_pb2.Call, reveal_errors: bool) -> None:
-        super().__init__(proto)
+    def __init__(self, tool: str, details: _LocalDetails, reveal_errors: bool) -> None:
+        self._tool = tool
+        self._details = details
         self._reveal_errors = reveal_errors
         self._loop = asyncio.get_running_loop()
         self._reports: deque[Progress] = deque(maxlen=_MOST_REPORTS)
@@ -99,7 +108,7 @@ class _LocalCall(Call):
 
     def _error_text(self, error: BaseException) -> str:
         # Nothing says that a local tool only reads.
-        return report_error(self._proto.tool, error, reveal=self._reveal_errors, is_write=True)
+        return report_error(self._tool, error, reveal=self._reveal_errors, is_write=True)
 
     def end(self) -> None:
         self._ended = True

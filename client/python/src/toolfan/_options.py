@@ -1,15 +1,16 @@
-"""A turn's keyword options, and their form on the wire."""
+"""A turn's keyword options, checked and made plain for the core."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
-from google.protobuf.duration_pb2 import Duration
-
-from ._endpoint import MAX_MESSAGE_BYTES
+from ._content import answer_of
 from ._turn import Event, Progress, ProposedCall
-from .v1 import turn_pb2
 
 Format = Literal["anthropic", "openai_chat", "openai_responses", "gemini", "bedrock_converse"]
+Policy = Literal["auto", "parallel", "sequential"]
+
+# The options that run the caller's own code.
+HOOKS = frozenset({"on_progress", "on_event", "local", "approve"})
 
 # About 68 years. An infinite timeout becomes this.
 _LONGEST_SECONDS = 1 << 31
@@ -22,7 +23,7 @@ class TurnOptions(TypedDict, total=False):
     call_timeout: float | None
     timeout_by_tool: Mapping[str, float] | None
     timeout_by_id: Mapping[str, float] | None
-    policy: Literal["auto", "parallel", "sequential"] | None
+    policy: Policy | None
     format: Format | None
     allowed_tools: Iterable[str] | None
     context: Mapping[str, str] | None
@@ -38,47 +39,49 @@ class ExecuteOptions(TurnOptions, total=False):
 
     local: Iterable[object] | None
     approve: Callable[[ProposedCall], bool | str | Awaitable[bool | str]] | None
+    answers: Mapping[str, object] | None
 
 
-def write_options(options: Mapping[str, Any], wire: turn_pb2.TurnOptions) -> None:
-    wire.max_response_bytes = MAX_MESSAGE_BYTES
+def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that travel with the turn."""
+    settings = {}
     for name, value in options.items():
         if name not in ExecuteOptions.__optional_keys__:
             raise TypeError(f"unknown option: {name}")
-        if value is None:
-            continue
-        match name:
-            case "timeout":
-                set_duration(wire.turn_timeout, value)
-            case "call_timeout":
-                set_duration(wire.call_timeout, value)
-            case "timeout_by_tool" | "timeout_by_id":
-                for key, timeout in value.items():
-                    set_duration(getattr(wire, name)[key], timeout)
-            case "policy":
-                wire.policy = enum_value(turn_pb2.Policy, name, value)
-            case "format":
-                wire.format = enum_value(turn_pb2.Format, name, value)
-            case "allowed_tools":
-                wire.allowed_tools.extend(allow_list(value))
-            case "context":
-                wire.context.update(value)
-            case "idempotency_key" | "conversation" | "max_text_bytes":
-                setattr(wire, name, value)
+        if value is not None and name not in HOOKS:
+            settings[name] = _plain(name, value)
+    return settings
 
 
-def set_duration(duration: Duration, seconds: float) -> None:
-    if not seconds > 0:
-        raise ValueError(f"a timeout must be a positive number of seconds, not {seconds}")
-    duration.seconds, duration.nanos = divmod(int(min(seconds, _LONGEST_SECONDS) * 1e9), 10**9)
+def _plain(name: str, value: Any) -> object:
+    match name:
+        case "timeout" | "call_timeout":
+            return seconds(value)
+        case "timeout_by_tool" | "timeout_by_id":
+            return {key: seconds(timeout) for key, timeout in value.items()}
+        case "policy":
+            return choice(name, value, Policy)
+        case "format":
+            return choice(name, value, Format)
+        case "allowed_tools":
+            return allow_list(value)
+        case "context":
+            return dict(value)
+        case "answers":
+            return {key: answer_of(answer) for key, answer in value.items()}
+    return value
 
 
-def enum_value(enum: Any, option: str, value: str) -> Any:
-    prefix = f"{option.upper()}_"
-    values = {name.removeprefix(prefix).lower(): number for name, number in enum.items() if number}
-    if value not in values:
-        raise ValueError(f"{option} must be one of {', '.join(values)}, not {value!r}")
-    return values[value]
+def seconds(value: float) -> float:
+    if not value > 0:
+        raise ValueError(f"a timeout must be a positive number of seconds, not {value}")
+    return float(min(value, _LONGEST_SECONDS))
+
+
+def choice(option: str, value: str, literal: object) -> str:
+    if value not in (known := get_args(literal)):
+        raise ValueError(f"{option} must be one of {', '.join(known)}, not {value!r}")
+    return value
 
 
 def names(value: Iterable[str]) -> list[str]:

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _schemas
-from .v1 import tool_pb2
 
 Resources = Mapping[str, str | Sequence[str] | None]
 
 
 def read_resources(
     resources: Resources, schema: Mapping[str, Any], tool: str
-) -> Iterator[tool_pb2.Resource]:
-    """Refuses a field that the input lacks, since its calls would not be ordered as meant."""
+) -> Iterator[tuple[str, str]]:
+    """Each scope and its pointer.
+
+    Refuses a field that the input lacks, since its calls would not be ordered as meant.
+    """
     if not isinstance(resources, Mapping):
         raise TypeError(f'{tool}: resources maps a scope to a parameter, as in {{"files": "path"}}')
     for scope, keys in resources.items():
@@ -22,7 +24,7 @@ def read_resources(
                 pointer = "/" + pointer.replace("~", "~0").replace("/", "~1")
             if problem := _why_unreachable(pointer, dict(schema)):
                 raise ValueError(f"{tool}: resources names {key!r}, {problem}")
-            yield tool_pb2.Resource(scope=scope, key_pointer=pointer)
+            yield scope, pointer
 
 
 def _why_unreachable(pointer: str, root: _schemas.Schema) -> str | None:

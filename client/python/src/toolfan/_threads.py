@@ -2,14 +2,13 @@
 
 import asyncio
 import contextvars
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
-
-from ._errors import ToolError
 
 _Job = tuple[asyncio.Future[Any], contextvars.Context, Callable[[], object]]
 
@@ -20,26 +19,48 @@ class Threads:
     Python joins the standard pool's threads at exit, so one hung read would keep the process alive.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, spares: int) -> None:
+        """`spares` is how many threads may be stuck in abandoned functions, at no cost in slots."""
         self._loop = asyncio.get_running_loop()
-        self._limit = limit
+        self._spares: float = spares
+        self._stuck: set[asyncio.Future[Any]] = set()
+        self._waiting: deque[asyncio.Future[None]] = deque()
         self._count = 0
-        self._unfinished = 0
+        self._running: set[asyncio.Future[Any]] = set()
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._done: deque[tuple[asyncio.Future[Any], object, BaseException | None]] = deque()
         self._collecting = False
 
-    def run(self, function: Callable[[], object]) -> asyncio.Future[Any]:
-        """Cancelling the future abandons the function, which cannot be stopped."""
-        if self._unfinished == self._limit:
-            raise ToolError("Every thread of the worker is stuck in a call that was cancelled.")
-        if self._unfinished == self._count:
+    async def run(self, function: Callable[[], object]) -> Any:
+        """Cancelling this abandons the function, which cannot be stopped."""
+        if len(self._running) == self._count:
             threading.Thread(target=self._work, name="toolfan-tool", daemon=True).start()
             self._count += 1
-        self._unfinished += 1
         future = self._loop.create_future()
+        self._running.add(future)
         self._jobs.put((future, contextvars.copy_context(), function))
-        return future
+        try:
+            return await future
+        except asyncio.CancelledError:
+            if future in self._running:
+                self._stuck.add(future)
+            raise
+
+    async def until_spare(self) -> None:
+        """Holds its caller's slot for as long as a stuck thread has no spare to take its place."""
+        if len(self._stuck) - len(self._waiting) > self._spares:
+            self._waiting.append(freed := self._loop.create_future())
+            await freed
+
+    def stop_holding_slots(self) -> None:
+        """For a worker that is leaving, which must not wait for threads that may never return."""
+        self._spares = math.inf
+        self._free_slots()
+
+    def _free_slots(self) -> None:
+        while self._waiting and len(self._stuck) - len(self._waiting) < self._spares:
+            if not (freed := self._waiting.popleft()).done():
+                freed.set_result(None)
 
     def close(self) -> None:
         for _ in range(self._count):
@@ -76,8 +97,10 @@ class Threads:
         self._collecting = False
         while self._done:
             future, value, error = self._done.popleft()
-            self._unfinished -= 1
+            self._running.remove(future)
             if future.cancelled():
+                self._stuck.discard(future)
+                self._free_slots()
                 continue
             if error is None:
                 future.set_result(value)

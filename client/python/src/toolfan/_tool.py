@@ -17,11 +17,10 @@ from ._docstring import describe
 from ._endpoint import reject_unknown
 from ._injection import Inject, plan_injection
 from ._markers import find_mark
-from ._options import set_duration
+from ._options import seconds
 from ._resources import Resources, read_resources
 from ._schemas import without_properties
 from ._sources import Injection
-from .v1 import tool_pb2
 
 
 class ToolOptions(TypedDict, total=False):
@@ -214,21 +213,35 @@ def _tool(
     return Tool(fields, function, parse, injection, has_blocks, is_coroutine, is_generator, code)
 
 
-def declare(tool: Tool, options: ToolOptions, *, is_write: bool) -> tool_pb2.Tool:
-    """The tool as a worker's hello lists it."""
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    """A tool as a worker's hello lists it. The core reads these fields."""
+
+    name: str
+    description: str
+    input_schema_json: str
+    extra_json: str
+    is_write: bool
+    toolset: str
+    stateful: bool
+    hedge: bool
+    timeout: float | None
+    resources: list[tuple[str, str]]
+
+
+def declare(tool: Tool, options: ToolOptions, *, is_write: bool) -> Declaration:
     extra = dict(tool.definition)
-    schema = extra.pop("input_schema", {})
-    declared = tool_pb2.Tool(
-        name=extra.pop("name"),
-        description=extra.pop("description", ""),
+    name, schema = extra.pop("name"), extra.pop("input_schema", {})
+    timeout = options.get("timeout")
+    return Declaration(
+        name=name,
+        description=extra.pop("description", None) or "",
         input_schema_json=json.dumps(schema) if schema else "",
         extra_json=json.dumps(extra) if extra and schema else "",
-        effect=tool_pb2.EFFECT_WRITE if is_write else tool_pb2.EFFECT_READ,
-        toolset=options.get("toolset", ""),
-        stateful=options.get("stateful", False),
-        hedge=options.get("hedge", False),
+        is_write=is_write,
+        toolset=options.get("toolset") or "",
+        stateful=bool(options.get("stateful")),
+        hedge=bool(options.get("hedge")),
+        timeout=None if timeout is None else seconds(timeout),
+        resources=list(read_resources(options.get("resources", {}), schema, name)),
     )
-    if (timeout := options.get("timeout")) is not None:
-        set_duration(declared.timeout, timeout)
-    declared.resources.extend(read_resources(options.get("resources", {}), schema, declared.name))
-    return declared

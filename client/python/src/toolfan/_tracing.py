@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .v1 import worker_pb2
+from . import _core
 
 try:
     from opentelemetry import trace
@@ -16,23 +16,24 @@ else:
     _tracer = trace.get_tracer("toolfan")
 
 
-def current_headers() -> dict[str, str]:
-    """`traceparent` and `tracestate` of the current span, if there is one."""
+def current_headers() -> tuple[str, str]:
+    """`traceparent` and `tracestate` of the current span. Both are empty if there is none."""
+    if not AVAILABLE or trace.get_current_span() is trace.INVALID_SPAN:
+        return "", ""
     headers: dict[str, str] = {}
-    if AVAILABLE and trace.get_current_span() is not trace.INVALID_SPAN:
-        _propagator.inject(headers)
-    return headers
+    _propagator.inject(headers)
+    return headers.get("traceparent", ""), headers.get("tracestate", "")
 
 
 @contextmanager
-def tool_span(call: worker_pb2.Call) -> Iterator[None]:
+def tool_span(tool: str, call: _core.Call) -> Iterator[None]:
     """Makes a child of the call's span current. Error texts may hold inputs, so they stay out."""
     parent = _propagator.extract({"traceparent": call.traceparent, "tracestate": call.tracestate})
     with _tracer.start_as_current_span(
-        f"run {call.tool}",
+        f"run {tool}",
         parent,
         trace.SpanKind.SERVER,
-        {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.tool_use_id},
+        {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": call.tool_use_id},
         record_exception=False,
         set_status_on_exception=False,
     ) as span:

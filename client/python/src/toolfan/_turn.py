@@ -2,17 +2,15 @@
 
 import base64
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, cast
 
-from google.protobuf.duration_pb2 import Duration
 from pydantic_core import from_json
 
-from ._content import Part, from_content
+from . import _core
+from ._content import Part, from_piece
 from ._digits import exact_loads
-from .v1 import turn_pb2
 
 Outcome = Literal[
     "succeeded",
@@ -26,76 +24,69 @@ Outcome = Literal[
     "skipped",
     "unspecified",
 ]
-_OUTCOMES: Mapping[int, str] = {
-    number: name.removeprefix("OUTCOME_").lower() for name, number in turn_pb2.Outcome.items()
-}
-
-
-def seconds(duration: Duration) -> float:
-    return duration.seconds + duration.nanos / 1e9
 
 
 class Result:
-    """How one call ended. `proto` is the message that the server sent."""
+    """How one call ended."""
 
-    __slots__ = ("proto",)
+    __slots__ = ("_fields",)
 
-    def __init__(self, proto: turn_pb2.ToolResult) -> None:
-        self.proto = proto
+    def __init__(self, fields: _core.ToolResult) -> None:
+        self._fields = fields
 
     @property
     def tool_use_id(self) -> str:
-        return self.proto.tool_use_id
+        return self._fields.tool_use_id
 
     @property
     def tool_name(self) -> str:
-        return self.proto.tool_name
+        return self._fields.tool_name
 
     @property
     def outcome(self) -> Outcome:
-        return cast(Outcome, _OUTCOMES.get(self.proto.outcome, "unspecified"))
+        return cast(Outcome, self._fields.outcome)
 
     @property
     def is_error(self) -> bool:
-        return self.proto.is_error
+        return self._fields.is_error
 
     @property
     def content(self) -> list[Part]:
-        return [from_content(content) for content in self.proto.content]
+        return [from_piece(piece) for piece in self._fields.content]
 
     @property
     def text(self) -> str:
         """The text of `content`, joined by newlines."""
-        return "\n".join([text for content in self.proto.content if (text := content.text)])
+        return self._fields.text
 
     @property
     def may_have_taken_effect(self) -> bool:
         """Nobody knows how this write ended, so it may have run."""
-        return self.proto.may_have_taken_effect
+        return self._fields.may_have_taken_effect
 
     @property
     def attempts(self) -> int:
         """How often the call was handed to a worker. Zero means that it did not run."""
-        return self.proto.attempts
+        return self._fields.attempts
 
     @property
     def waited(self) -> float:
         """Seconds from the start of the turn until the call first reached a worker."""
-        return seconds(self.proto.waited)
+        return self._fields.waited
 
     @property
     def ran(self) -> float:
         """Seconds from then until it was answered."""
-        return seconds(self.proto.ran)
+        return self._fields.ran
 
     @property
     def truncated(self) -> bool:
-        return self.proto.truncated
+        return self._fields.truncated
 
     @property
     def invocations(self) -> list["Result"]:
         """For a `batch_tool` call, how each invocation ended."""
-        return [Result(invocation) for invocation in self.proto.invocations]
+        return [Result(invocation) for invocation in self._fields.invocations]
 
     def __repr__(self) -> str:
         return f"<Result {self.tool_name} {self.tool_use_id} {self.outcome} {self.text[:60]!r}>"
@@ -107,15 +98,20 @@ def _decode_bedrock_image(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 class Turn:
-    """The answer to an assistant turn. `proto` is the message that the server sent."""
+    """The answer to an assistant turn."""
 
-    def __init__(self, proto: turn_pb2.TurnResult) -> None:
-        self.proto = proto
+    def __init__(self, fields: _core.TurnResult) -> None:
+        self._fields = fields
+
+    @property
+    def messages_json(self) -> str:
+        """`messages` as JSON text."""
+        return self._fields.messages_json
 
     @cached_property
     def messages(self) -> list[Any]:
         """The messages to append to the conversation. Empty if the model made no call."""
-        text = self.proto.messages_json
+        text = self._fields.messages_json
         if '"source":{"bytes":' in text:
             return cast(list[Any], json.loads(text, object_hook=_decode_bedrock_image))
         return cast(list[Any], from_json(text))
@@ -123,19 +119,19 @@ class Turn:
     @cached_property
     def results(self) -> list[Result]:
         """One for each call, in the model's order."""
-        return [Result(result) for result in self.proto.results]
+        return [Result(result) for result in self._fields.results]
 
     @property
     def id(self) -> str:
-        return self.proto.turn_id
+        return self._fields.id
 
     @property
     def trace_id(self) -> str:
-        return self.proto.trace_id
+        return self._fields.trace_id
 
     @property
     def elapsed(self) -> float:
-        return seconds(self.proto.elapsed)
+        return self._fields.elapsed
 
     def __repr__(self) -> str:
         return f"<Turn {self.id} {self.results}>"
@@ -164,34 +160,43 @@ class Progress:
 Event = Accepted | Started | Progress | Result
 
 
-def read_event(event: turn_pb2.TurnEvent) -> Event | None:
-    """None for a heartbeat, and for a kind that is newer than this SDK."""
-    match event.WhichOneof("event"):
-        case "accepted":
-            return Accepted(event.accepted.turn_id)
-        case "started":
-            call = event.started
-            return Started(call.tool_use_id, call.tool_name, call.worker, call.attempt)
-        case "progress":
-            report = event.progress
-            fraction = report.fraction if report.HasField("fraction") else None
-            return Progress(report.tool_use_id, report.message, fraction)
-        case "finished":
-            return Result(event.finished)
-    return None
+_EVENTS: dict[str, type[Accepted | Started | Progress]] = {
+    "accepted": Accepted,
+    "started": Started,
+    "progress": Progress,
+}
+
+
+def read_event(letter: tuple[Any, ...] | _core.ToolResult) -> Event:
+    return _EVENTS[letter[0]](*letter[1:]) if isinstance(letter, tuple) else Result(letter)
 
 
 @dataclass(frozen=True, slots=True)
-class ProposedCall:
-    """A call that waits for approval. `effect` is None if no worker offers the tool just now."""
-
+class _ModelsCall:
     tool_use_id: str
     name: str
     toolset: str
     input_json: str
-    effect: Literal["write"] | None
 
     @property
     def input(self) -> dict[str, Any]:
         """A number with more digits than a float holds is a Decimal."""
         return cast(dict[str, Any], exact_loads(self.input_json))
+
+
+@dataclass(frozen=True, slots=True)
+class ProposedCall(_ModelsCall):
+    """A call that waits for approval. `effect` is None if no worker offers the tool just now."""
+
+    effect: Literal["write"] | None
+
+
+@dataclass(frozen=True, slots=True)
+class InspectedCall(_ModelsCall):
+    """A call of a turn that has not run. `effect` is None if no worker offers the tool just now."""
+
+    effect: Literal["read", "write"] | None
+    # The key that answers it in `answers`.
+    answer_key: str
+    # False if it must not run, because of the turn's stop reason or of its input.
+    runnable: bool

@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import datetime
 import enum
+import importlib
 import io
 import itertools
 import json
@@ -12,6 +13,7 @@ import marshal
 import math
 import os
 import subprocess
+import sys
 import types
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,8 +21,6 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Protocol
 
-from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import Message
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from . import _tables
@@ -181,8 +181,9 @@ class _Simplifier:
             return os.fsdecode(value)
         if isinstance(value, Fraction | collections.UserString | datetime.tzinfo):
             return str(value)
-        if isinstance(value, Message):
-            return MessageToDict(value, preserving_proto_field_name=True)
+        if isinstance(value, getattr(sys.modules.get("google.protobuf.message"), "Message", ())):
+            writer = importlib.import_module("google.protobuf.json_format")
+            return writer.MessageToDict(value, preserving_proto_field_name=True)
         for method in _EXPORTS:
             if callable(getattr(type(value), method, None)):
                 return self.plain(getattr(value, method)())

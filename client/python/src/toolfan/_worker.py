@@ -2,26 +2,23 @@
 
 import asyncio
 import logging
-import secrets
 import signal
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, Unpack, overload
 
-from ._endpoint import MAX_MESSAGE_BYTES, Credentials, Endpoint, backoff
-from ._options import set_duration
+from . import _core
+from ._endpoint import Credentials, Endpoint, find_endpoint
+from ._errors import from_failure
+from ._mail import Letters, listen
+from ._options import seconds
 from ._runner import Offered, Runner
 from ._tool import ToolOptions, declare, read_tool
-from ._worker_stream import WorkerStream
-from .v1.worker_pb2 import Hello
 
 log = logging.getLogger("toolfan")
 
 F = TypeVar("F")
-
-_FATAL_CODES = {"INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAUTHENTICATED"}
 
 
 class Worker:
@@ -39,11 +36,10 @@ class Worker:
     ) -> None:
         if slots < 1:
             raise ValueError(f"slots must be at least 1, not {slots}")
-        self._endpoint = Endpoint(address, **credentials)
-        self._hello = Hello(
-            name=name or socket.gethostname(), slots=slots, max_frame_bytes=MAX_MESSAGE_BYTES
-        )
-        set_duration(self._hello.heartbeat, heartbeat)
+        self._endpoint = find_endpoint(address, **credentials)
+        self._name = name or socket.gethostname()
+        self._slots = slots
+        self._heartbeat = seconds(heartbeat)
         self._reveal_errors = reveal_errors
         self._tools: dict[tuple[str, str], Offered] = {}
         self._session: Session | None = None
@@ -76,7 +72,7 @@ class Worker:
             if key in self._tools:
                 raise ValueError(f"the worker already has a tool called {declared.name}")
             reveal_errors = options.get("reveal_errors", self._reveal_errors)
-            self._tools[key] = Offered(tool, is_write, declared, reveal_errors)
+            self._tools[key] = Offered(tool, declared, reveal_errors)
         return functions[0]
 
     def run(self) -> None:
@@ -94,18 +90,18 @@ class Worker:
     def drain(self) -> None:
         """Asks for no more calls, and ends serving after the last. Any thread may call it."""
         if session := self._session:
-            session.runner.loop.call_soon_threadsafe(session.draining.set)
+            session.drain()
 
     def _open(self, endpoint: Endpoint) -> "Session":
         if self._session:
             raise RuntimeError("the worker is already running")
         if not self._tools:
             raise ValueError("the worker has no tools: add some with read() or write()")
-        # Made here, not at import, so that forked processes differ.
-        hello = Hello(instance=secrets.token_hex(16))
-        hello.MergeFrom(self._hello)
-        hello.tools.extend(offered.declared for offered in self._tools.values())
-        self._session = Session(endpoint, hello, Runner(self._tools, hello.slots), self._closed)
+        tools = list(self._tools.values())
+        declared, mailbox = [offered.declared for offered in tools], _core.Mailbox()
+        core = _core.Worker(endpoint, self._name, self._slots, self._heartbeat, declared, mailbox)
+        runner = Runner(tools, self._slots)
+        self._session = Session(endpoint.address, core, mailbox, runner, self._closed)
         return self._session
 
     def _closed(self) -> None:
@@ -130,62 +126,59 @@ class Worker:
 
 
 class Session:
-    """One run of a worker, over however many streams that takes."""
+    """One run of a worker. The core keeps it connected, over however many streams that takes."""
 
     def __init__(
-        self, endpoint: Endpoint, hello: Hello, runner: Runner, on_close: Callable[[], None]
+        self,
+        address: str,
+        core: _core.Worker,
+        mailbox: _core.Mailbox,
+        runner: Runner,
+        on_close: Callable[[], None],
     ) -> None:
-        self.runner = runner
         self.welcomed = asyncio.Event()
-        self.draining = asyncio.Event()
-        self._endpoint = endpoint
-        self._hello = hello
+        self._address = address
+        self._core = core
+        self._mailbox = mailbox
+        self._runner = runner
         self._on_close = on_close
-        self._streams: dict[asyncio.Task[None], WorkerStream] = {}
+        self._ended: asyncio.Future[_core.Failure | None] = runner.loop.create_future()
 
     async def run(self) -> None:
+        stop_listening = listen(self._mailbox, self._read)
         try:
-            await self._stay_connected()
-            for stream in self._streams.values():
-                stream.drain()
-            await asyncio.gather(*self._streams)
+            failure = await asyncio.shield(self._ended)
+        except asyncio.CancelledError:
+            self._core.disconnect()
+            self._runner.wind_up()
+            await self._ended
+            raise
         finally:
+            self._core.disconnect()
+            stop_listening()
+            self._runner.threads.close()
             self._on_close()
-            for task in self._streams:
-                task.cancel()
-            await asyncio.gather(*self._streams, return_exceptions=True)
-            await self.runner.close()
+        if failure:
+            raise from_failure(failure)
 
-    async def _stay_connected(self) -> None:
-        delays, last_warning = backoff(), ""
-        while not self.draining.is_set():
-            stream = WorkerStream(self._endpoint, self._hello, self.runner)
-            task = asyncio.create_task(stream.run())
-            self._streams[task] = stream
-            task.add_done_callback(self._streams.pop)
-            await first_of(stream.welcomed, stream.superseded, self.draining)
-            if stream.welcomed.is_set():
-                log.info("connected to %s", self._endpoint.address)
-                self._hello.returning = True
-                self.welcomed.set()
-                delays, last_warning = backoff(), ""
-                await first_of(stream.superseded, self.draining)
-                if not stream.failure and stream.asked_to_move:
-                    continue
-            if failure := stream.failure:
-                if failure.code in _FATAL_CODES and not self.welcomed.is_set():
-                    raise failure
-                if failure.code != last_warning:
-                    log.warning("reconnecting to %s: %s", self._endpoint.address, failure)
-                last_warning = failure.code
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.draining.wait(), next(delays))
+    def drain(self) -> None:
+        self._core.drain()
+        self._runner.loop.call_soon_threadsafe(self._runner.threads.stop_holding_slots)
 
+    def _read(self, letters: Letters) -> None:
+        for number, letter in letters:
+            if not number:
+                self._hear(letter)
+            elif letter is None:
+                self._runner.cancel(number)
+            else:
+                self._runner.start(number, letter)
 
-async def first_of(*events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
+    def _hear(self, news: str | bool | _core.Failure | None) -> None:
+        if isinstance(news, str):
+            log.warning("%s: %s", self._address, news)
+        elif isinstance(news, bool):
+            log.info("connected to %s", self._address)
+            self.welcomed.set()
+        elif not self._ended.done():
+            self._ended.set_result(news)
