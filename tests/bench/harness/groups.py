@@ -49,6 +49,7 @@ OTHER_REPLICA = "toolfan, worker on another replica"
 PER_CALL = "tonic relay, one RPC a call"
 DIAL_IN = "tonic relay, worker dials in"
 NATS = "NATS request and reply"
+BLOCKING = "toolfan, sync client"
 NGINX = "nginx grpc_pass"
 GATHER = "asyncio.gather in process"
 TOOL_NODE = "LangGraph ToolNode in process"
@@ -103,6 +104,7 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
             {
                 TOOLFAN: python("toolfan_sdk:unary"),
                 MULTIPLEXED: python("toolfan_sdk:multiplexed"),
+                BLOCKING: python("toolfan_sdk:blocking"),
                 GATHER: python("in_process:gather"),
                 "Thread pool in process": python("in_process:thread_pool"),
                 TOOL_NODE: python("tool_node:in_process"),
@@ -139,8 +141,8 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
             "RPCs, schemas, formats and TLS",
             [MEDIAN, RATE, CPU],
             {
-                "ExecuteTurn": ["toolfan"],
-                "StreamTurn": ["toolfan", "--rpc=stream"],
+                "StreamTurn, result only": ["toolfan"],
+                "StreamTurn, every event": ["toolfan", "--rpc=stream"],
                 "FeedTurn": ["toolfan", "--rpc=feed"],
                 "A realistic schema": ["toolfan", "--shape=realistic"],
                 "batch_tool": ["toolfan", "--shape=batch"],

@@ -46,10 +46,10 @@ def absolute(work, group, column, setup, relation, bound, unit) -> Target:
     return Target(work, group, [(setup, column)], float, relation, bound, unit)
 
 
-def python_targets(work: str, ours: str) -> list[Target]:
+def python_targets(work: str, ours: str, median: float, rate: float) -> list[Target]:
     return [
-        ratio(f"{work}: median", "python", g.MEDIAN, ours, g.TOOL_NODE, "under", 1),
-        ratio(f"{work}: turns/s", "python", g.RATE, ours, g.TOOL_NODE, "at least", 10),
+        ratio(f"{work}: median", "python", g.MEDIAN, ours, g.TOOL_NODE, "under", median),
+        ratio(f"{work}: turns/s", "python", g.RATE, ours, g.TOOL_NODE, "at least", rate),
         ratio(f"{work}: median", "python", g.MEDIAN, ours, g.MCP, "at most", 1 / 3),
         ratio(f"{work}: turns/s", "python", g.RATE, ours, g.MCP, "at least", 20),
         ratio(f"{work}: server CPU a call", "python", g.CPU, ours, g.RESTATE, "under", 1 / 50),
@@ -76,8 +76,9 @@ TARGETS = [
         2,
     ),
     ratio("Median", "relays", g.MEDIAN, g.TOOLFAN, g.DIAL_IN, "at most", 1.3),
-    *python_targets("Python", g.TOOLFAN),
-    *python_targets("Python, multiplexed", g.MULTIPLEXED),
+    *python_targets("Python", g.TOOLFAN, 0.8, 10),
+    *python_targets("Python, multiplexed", g.MULTIPLEXED, 0.7, 20),
+    ratio("Python, sync: median", "python", g.MEDIAN, g.BLOCKING, g.TOOLFAN, "at most", 1),
     absolute("Memory of a waiting turn", "memory", g.MEMORY, g.TOOLFAN, "under", 20, " KiB"),
     Target(
         "CPU a call with resource keys, 1,024 calls against 64",

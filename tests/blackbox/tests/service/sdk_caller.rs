@@ -133,7 +133,7 @@ async fn a_broken_turn_without_a_key_still_yields_a_full_reply() {
     };
     let blocks = serde_json::from_str::<Value>(&reply).unwrap()[0]["content"].take();
     assert_eq!([&blocks[0]["tool_use_id"], &blocks[1]["tool_use_id"]], ["c0", "c1"]);
-    assert_eq!([&blocks[0]["is_error"], &blocks[1]["is_error"]], [false, true]);
+    assert_eq!([&blocks[0]["is_error"], &blocks[1]["is_error"]], [&Value::Null, &true.into()]);
     assert_says(blocks[0].to_string(), "seen");
     assert_says(blocks[1].to_string(), "may have taken effect");
     assert_eq!(worker.call().await.tool, "book");

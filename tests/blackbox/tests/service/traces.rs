@@ -38,7 +38,7 @@ async fn assert_one_trace(protocol: &str, multiplexed: bool) {
     let result = soon(sending.instrument(tracing::info_span!(target: "toolfan", "agent"))).await;
 
     let calls = collector.wait_for::<3>("execute_tool").await;
-    let method = if multiplexed { "MultiplexTurns" } else { "ExecuteTurn" };
+    let method = if multiplexed { "MultiplexTurns" } else { "StreamTurn" };
     let [rpc] = collector.wait_for(&format!("toolfan.v1.ExecutorService/{method}")).await;
     assert_eq!(const_hex::encode(&rpc.trace_id), result.trace_id);
     until(async || own_spans(&rpc.trace_id).len() == 3).await;
