@@ -5,14 +5,17 @@ WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --release --locked -p toolfan \
-    && install -s target/release/toolfan /usr/local/bin/toolfan
+    cargo build --release --locked -p toolfan -p toolfan-python \
+    && install -s target/release/toolfan /usr/local/bin/toolfan \
+    && install -s target/release/libtoolfan_python.so /usr/local/lib/
 
 # The example worker of the compose file.
 FROM python:3.13-slim-bookworm AS example-worker
 RUN --mount=type=bind,source=.,target=/source,rw \
     --mount=type=bind,from=build,source=/usr/local/bin/toolfan,target=/tmp/toolfan \
-    TOOLFAN_BIN=/tmp/toolfan pip install --no-cache-dir /source/client/python \
+    --mount=type=bind,from=build,source=/usr/local/lib/libtoolfan_python.so,target=/tmp/core.so \
+    TOOLFAN_BIN=/tmp/toolfan TOOLFAN_CORE_BIN=/tmp/core.so \
+    pip install --no-cache-dir /source/client/python \
     opentelemetry-sdk opentelemetry-exporter-otlp-proto-http
 COPY deploy/compose/worker.py /worker.py
 USER 65532:65532
