@@ -4,6 +4,24 @@ import pytest
 
 import toolfan
 from support.programs import LANGUAGES
+from support.side_by_side import FUTURE, start_marked
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "side_by_side(lane): see support/side_by_side.py")
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if FUTURE not in pyfuncitem.stash:
+        return None
+    pyfuncitem.stash[FUTURE].result()
+    return True
+
+
+@pytest.fixture(scope="module", autouse=True)
+def side_by_side(request):
+    with start_marked(request):
+        yield
 
 
 @pytest.fixture(scope="module", params=LANGUAGES)

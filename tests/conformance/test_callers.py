@@ -6,8 +6,8 @@ import pytest
 
 import toolfan
 from support.anthropic_rules import check_request
-from support.mock_anthropic import message, result_text, stream_events, tool_use
-from support.programs import CallerProgram, WorkerProgram
+from support.mock_anthropic import message, stream_events, tool_use
+from support.programs import CallerProgram, WorkerProgram, outcomes, texts
 from support.server import Server
 
 
@@ -28,15 +28,6 @@ def caller(language, multiplex, server, worker):
     with CallerProgram(language, server.env, multiplex) as program:
         yield program
         assert program.finish() == 0
-
-
-def texts(answer):
-    [reply] = answer["messages"]
-    return [result_text(block) for block in reply["content"]]
-
-
-def outcomes(answer):
-    return [result["outcome"] for result in answer["results"]]
 
 
 def test_every_call_is_answered_in_order(caller):

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from .mock_anthropic import result_text, stream_events
 from .process import ROOT, Process
 
 _FOLDER = ROOT / "tests/conformance"
@@ -20,6 +21,32 @@ LANGUAGES = list(COMMANDS)
 PNG_BASE64 = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 )
+
+# How a caller can send a turn.
+WAYS = ["plain", "multiplex", "feed"]
+# The texts of a fallback reply.
+NOT_EXECUTED = "Not executed: the tool service could not be reached."
+IN_DOUBT = (
+    "Outcome unknown: the connection to the tool service was lost. "
+    "The call may have taken effect, so check before repeating it."
+)
+
+
+def job_for(way, turn):
+    """The field of a job that sends this turn in this way."""
+    return {"feed": list(stream_events(turn))} if way == "feed" else {"turn": turn}
+
+
+def texts(answer):
+    """The text of each result in the Anthropic reply that ended a job."""
+    assert answer["messages"], answer
+    [reply] = answer["messages"]
+    return [result_text(block) for block in reply["content"]]
+
+
+def outcomes(answer):
+    assert "results" in answer, answer
+    return [result["outcome"] for result in answer["results"]]
 
 
 class WorkerProgram(Process):
@@ -40,7 +67,9 @@ class WorkerProgram(Process):
 
 
 class CallerProgram(Process):
-    def __init__(self, language, env, multiplex=False):
+    def __init__(self, language, env, multiplex=False, retry_for=None):
+        if retry_for is not None:
+            env = {**env, "CONFORMANCE_RETRY_FOR": retry_for}
         super().__init__(*COMMANDS[language], "caller", *["multiplex"] * multiplex, env=env)
         self.reports = []
 
