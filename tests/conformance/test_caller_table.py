@@ -1,7 +1,6 @@
 """Plays the callers' cases of failures.toml on each language."""
 
 import itertools
-import socket
 import time
 import tomllib
 import urllib.error
@@ -16,6 +15,7 @@ import toolfan
 from support.fault_proxy import FaultProxy
 from support.mock_anthropic import message, tool_use
 from support.nats import Nats
+from support.ports import closed_port
 from support.process import wait_until
 from support.programs import (
     IN_DOUBT,
@@ -88,9 +88,7 @@ class Stage:
         self.folder = folder
         self._stack = stack
         self._lanes = {}
-        closed_port = stack.enter_context(socket.socket())
-        closed_port.bind(("127.0.0.1", 0))
-        self.nowhere = f"127.0.0.1:{closed_port.getsockname()[1]}"
+        self.nowhere = stack.enter_context(closed_port())
         self.nats = stack.enter_context(Nats(folder / "nats"))
         self.single = stack.enter_context(server_with_worker())
         self.successor = stack.enter_context(server_with_worker())

@@ -1,14 +1,15 @@
 """An HTTP/2 proxy that makes chosen attempts fail. conformance/failures.toml names the faults."""
 
 import asyncio
-import socket
 import threading
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from h2.errors import ErrorCodes
 
 from .http2 import END, Connection
+from .ports import closed_port
 from .wire import encode, field
 
 _GRPC = {":status": "200", "content-type": "application/grpc"}
@@ -68,9 +69,9 @@ class FaultProxy:
         self.described = []
         # The `held_slots` of each hello, in a list for each stream that reached the server.
         self.held_slots = []
-        # Bound to the end, so that nothing else takes the port while the proxy does not listen.
-        self._reserved = _bind(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._reserved.getsockname()[1]}"
+        self._reserved = ExitStack()
+        self.address = self._reserved.enter_context(closed_port())
+        self.url = f"http://{self.address}"
         self.env = {"TOOLFAN_SERVER": self.url}
         self._listener = None
         self._connections = []
@@ -83,7 +84,7 @@ class FaultProxy:
     def listen(self):
         async def start():
             self._listener = self._listener or await self._loop.create_server(
-                self._accept, sock=_bind(self._reserved.getsockname())
+                self._accept, *self.address.split(":")
             )
 
         asyncio.run_coroutine_threadsafe(start(), self._loop).result()
@@ -93,8 +94,8 @@ class FaultProxy:
 
         async def now():
             if fault == "crash":
-                self.stop_listening()
-            if fault in ("cut", "crash"):
+                self.crash()
+            elif fault == "cut":
                 self.cut()
             else:
                 for exchange in list(self._exchanges.values()):
@@ -103,10 +104,12 @@ class FaultProxy:
         asyncio.run_coroutine_threadsafe(now(), self._loop).result()
 
     def cut(self):
+        """This and `crash` are for the proxy's own thread. A test calls `strike`."""
         while self._connections:
             self._connections.pop().close()
 
-    def stop_listening(self):
+    def crash(self):
+        self.cut()
         if self._listener:
             self._listener.close()
             self._listener = None
@@ -137,14 +140,6 @@ class FaultProxy:
         self._loop.close()
         self._reserved.close()
         assert not self._errors, f"the proxy itself failed: {self._errors}"
-
-
-def _bind(address):
-    # asyncio turns off Nagle's algorithm only for a socket that names its protocol.
-    bound = socket.socket(proto=socket.IPPROTO_TCP)
-    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    bound.bind(address)
-    return bound
 
 
 class _Exchange:
@@ -254,8 +249,7 @@ class _Exchange:
                 proxy.target = proxy.successor
                 proxy.cut()
             case "crash":
-                proxy.stop_listening()
-                proxy.cut()
+                proxy.crash()
             case "goaway":
                 near.connection.go_away_before(near)
             case "reset":
