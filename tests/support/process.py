@@ -25,6 +25,8 @@ class Process:
     """Starts at once, and is killed when its `with` ends. `env` adds to the test's own."""
 
     def __init__(self, *command, env=None, cwd=None):
+        # How long to wait for a line of stdout.
+        self.patience = PATIENCE
         self.lines = []
         self.error_lines = []
         self._taken = 0
@@ -97,7 +99,7 @@ class Process:
 
     def _await(self, condition, what):
         with self._changed:
-            self._changed.wait_for(lambda: condition() or not self._stdout_open, PATIENCE)
+            self._changed.wait_for(lambda: condition() or not self._stdout_open, self.patience)
             found = condition()
         assert found, f"{self.popen.args} did not print {what}: {self.lines[-5:]}\n{self.stderr}"
         return found

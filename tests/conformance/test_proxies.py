@@ -1,0 +1,207 @@
+"""Each language as caller and as worker, behind real nginx and HAProxy at their default limits."""
+
+import signal
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+import toolfan
+from support.mock_anthropic import message, stream_events, tool_use
+from support.ports import closed_port
+from support.process import wait_until
+from support.programs import (
+    IN_DOUBT,
+    LANGUAGES,
+    WAYS,
+    CallerProgram,
+    WorkerProgram,
+    job_for,
+    outcomes,
+    texts,
+)
+from support.proxies import PROXIES, real_proxy
+from support.server import Server
+
+each_language = pytest.mark.parametrize("language", LANGUAGES)
+each_proxy = pytest.mark.parametrize("proxy", PROXIES)
+whole_turns = pytest.mark.parametrize("way", ["plain", "multiplex"])
+
+# Longer than nginx's 60 s and HAProxy's 50 s.
+SLOW_SECONDS = 75
+# A caller learns that its idle stream has ended only by reading it, which shows nowhere.
+NOTICE_SECONDS = 0.3
+NO_BODY_LIMIT = "client_max_body_size 0;"
+
+
+class Site:
+    """A server, a proxy in front of it, and a worker of this language that connects through it."""
+
+    def __init__(self, stack, language, proxy, nginx_settings):
+        self._stack = stack
+        self._language = language
+        self._address = stack.enter_context(closed_port())
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.start_server()
+        self.env = stack.enter_context(real_proxy(proxy, self._address, nginx_settings))
+        self.worker = stack.enter_context(WorkerProgram(language, self.env))
+        with toolfan.Client(self.server.url) as client:
+            self.worker.ready(client)
+
+    def start_server(self):
+        flags = ["--call-timeout", "5m"]
+        self.server = self._stack.enter_context(Server(*flags, listen=self._address))
+
+    def stop_server(self, number):
+        self.server.popen.send_signal(number)
+        assert self.server.wait() == (0 if number == signal.SIGTERM else -number)
+
+    def caller(self, way):
+        program = CallerProgram(self._language, self.env, way == "multiplex", retry_for=20)
+        return self._stack.enter_context(program)
+
+    def append(self, line):
+        return message(tool_use("append", path=str(self.folder / "lines"), line=line))
+
+    def appends(self, count):
+        return {"path": str(self.folder / "lines"), "count": count, "at_once": 30}
+
+    def take_lines(self):
+        lines = self.lines()
+        (self.folder / "lines").unlink(missing_ok=True)
+        return lines
+
+    def lines(self):
+        path = self.folder / "lines"
+        return path.read_text().splitlines() if path.exists() else []
+
+
+@contextmanager
+def site_of(language, proxy, nginx_settings=""):
+    with ExitStack() as stack:
+        yield Site(stack, language, proxy, nginx_settings)
+
+
+def assert_each_ran_once(site, answer, count):
+    assert answer == {"outcomes": {"succeeded": count}}
+    assert sorted(map(int, site.take_lines())) == list(range(count))
+
+
+@each_proxy
+@whole_turns
+@each_language
+def test_3000_writes_all_run_once(language, proxy, way):
+    with site_of(language, proxy) as site:
+        caller = site.caller(way)
+        caller.patience = 90
+        assert_each_ran_once(site, caller.do(appends=site.appends(3000)), 3000)
+
+
+@pytest.mark.side_by_side(lane=["language"])
+@each_proxy
+@whole_turns
+@each_language
+def test_a_restart_is_handled_as_without_the_proxy(language, proxy, way):
+    with site_of(language, proxy) as site:
+        caller = site.caller(way)
+        assert texts(caller.do(turn=site.append("first"))) == ["ok"]
+
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            site.stop_server(number)
+            time.sleep(NOTICE_SECONDS)
+            caller.begin(turn=site.append(number.name))
+            # The turn must meet the proxy's answer for a server that is down.
+            time.sleep(NOTICE_SECONDS)
+            site.start_server()
+            assert texts(caller.end()) == ["ok"], number.name
+        assert site.take_lines() == ["first", "SIGTERM", "SIGKILL"]
+
+        caller.begin(appends=site.appends(600))
+        wait_until(lambda: len(site.lines()) >= 60, "the load to begin")
+        site.stop_server(signal.SIGTERM)
+        assert len(site.lines()) < 600, "the load ended before the restart"
+        site.start_server()
+        assert_each_ran_once(site, caller.end(), 600)
+
+        gate = site.folder / "gate"
+        caller.begin(turn=message(tool_use("hold_write", gate=str(gate))))
+        site.worker.saw("started", gate)
+        site.stop_server(signal.SIGKILL)
+        site.start_server()
+        assert texts(caller.end()) == [IN_DOUBT]
+        gate.touch()
+        assert texts(caller.do(turn=site.append("last"))) == ["ok"]
+        site.worker.saw("finished", gate)
+        assert site.worker.lines == [f"started {gate}", f"finished {gate}"]
+
+
+def big_input(size):
+    # `describe` returns little, which spares the worker's stream.
+    return message({"type": "text", "text": "x" * size}, tool_use("describe"))
+
+
+@each_language
+def test_nginx_limits_a_turn_but_not_the_sum_of_turns(language):
+    with site_of(language, "nginx") as site:
+        for way in ("plain", "multiplex"):
+            caller = site.caller(way)
+            answer = caller.do(turn=big_input(1_200_000))
+            assert "client_max_body_size" in answer.get("error", ""), way
+            assert answer["messages"] is None, way
+            for _ in range(60):
+                assert outcomes(caller.do(turn=big_input(40_000))) == ["succeeded"], way
+
+
+@each_language
+def test_a_worker_that_nginx_cuts_names_the_limit_and_returns(language):
+    with site_of(language, "nginx") as site, toolfan.Client(site.server.url) as client:
+        big_result = message(tool_use("big_read", size=200_000))
+        for _ in range(7):
+            assert not client.execute(big_result).results[0].is_error
+        wait_until(lambda: "client_max_body_size" in site.worker.stderr, "the hint", timeout=5)
+
+
+@each_language
+def test_the_manuals_setting_lifts_the_limits_of_nginx(language):
+    with site_of(language, "nginx", NO_BODY_LIMIT) as site:
+        caller = site.caller("plain")
+        assert outcomes(caller.do(turn=big_input(1_200_000))) == ["succeeded"]
+        for _ in range(7):
+            big_result = message(tool_use("big_write", size=200_000))
+            assert outcomes(caller.do(turn=big_result)) == ["succeeded"]
+
+
+@pytest.mark.side_by_side
+@each_proxy
+@each_language
+def test_a_write_outlasts_the_idle_limit(language, proxy):
+    with site_of(language, proxy) as site:
+        callers = {way: site.caller(way) for way in WAYS}
+        for way, caller in callers.items():
+            turn = message(tool_use("hold_write", gate=str(site.folder / way)))
+            caller.begin(**job_for(way, turn))
+        for way in WAYS:
+            site.worker.saw("started", site.folder / way)
+        time.sleep(SLOW_SECONDS)
+        for way, caller in callers.items():
+            (site.folder / way).touch()
+            answer = caller.end()
+            assert (outcomes(answer), texts(answer)) == (["succeeded"], [language]), way
+            site.worker.saw("finished", site.folder / way)
+        assert len(site.worker.lines) == 2 * len(WAYS), site.worker.lines
+
+
+@pytest.mark.side_by_side
+@each_proxy
+def test_a_feed_outlasts_a_model_that_pauses(proxy):
+    def slowly(events):
+        yield events[0]
+        time.sleep(SLOW_SECONDS)
+        yield from events[1:]
+
+    with site_of("rust", proxy) as site, toolfan.Client(site.env["TOOLFAN_SERVER"]) as client:
+        with client.feed(slowly(list(stream_events(site.append("late"))))) as feed:
+            assert [result.text for result in feed.result().results] == ["ok"]
+        assert site.lines() == ["late"]
