@@ -131,6 +131,58 @@ def test_local_tools_and_approval(caller, gate):
     assert (outcomes(answer)[3], answer["results"][3]["attempts"]) == ("failed", 0)
 
 
+def test_inspect_lists_the_calls_and_runs_none(caller, tmp_path):
+    path = tmp_path / "lines"
+    turn = message(
+        tool_use("echo", "a", text="hi"),
+        tool_use("append", "b", path=str(path), line="ran"),
+        tool_use("batch_tool", "c", invocations=[{"name": "describe"}, {"name": "no_such_tool"}]),
+    )
+    fields = ["tool_use_id", "name", "answer_key", "effect", "runnable"]
+    calls = [
+        ["a", "echo", "a", "read", True],
+        ["b", "append", "b", "write", True],
+        ["c", "describe", "#2.0", "read", True],
+        ["c", "no_such_tool", "#2.1", None, True],
+    ]
+    assert caller.do(inspect=turn) == {
+        "calls": [dict(zip(fields, it, strict=True)) for it in calls]
+    }
+    cut_off = caller.do(inspect=turn | {"stop_reason": "max_tokens"})
+    assert [call["runnable"] for call in cut_off["calls"]] == [False] * 4
+    assert not path.exists()
+
+
+def test_stop_cancels_another_clients_turn(caller, client, worker, gate, background):
+    turn = message(tool_use("hold_read", gate=str(gate)))
+    running = background(client.execute, turn, idempotency_key=str(gate))
+    worker.saw("started", gate)
+    assert caller.do(stop=str(gate)) == {"stopped": True}
+    assert running.result().results[0].outcome == "cancelled"
+    assert caller.do(stop="a key that no turn has") == {"stopped": False}
+
+
+def test_answered_calls_are_not_dispatched(caller, tmp_path):
+    path = tmp_path / "lines"
+    turn = message(
+        tool_use("append", "a", path=str(path), line="answered"),
+        tool_use("append", "b", path=str(path), line="ran"),
+        tool_use("batch_tool", invocations=[{"name": "no_such_tool"}]),
+        tool_use("append", "d", path=str(path), line="refused"),
+    )
+    answers = {
+        "a": {"text": "by the caller", "is_error": False},
+        "#2.0": {"text": "by position", "is_error": False},
+        "d": {"text": "Not approved.", "is_error": True},
+    }
+    answer = caller.do(turn=turn, answers=answers)
+    assert outcomes(answer) == ["succeeded", "succeeded", "succeeded", "failed"]
+    given, ran, batch, refused = texts(answer)
+    assert (given, ran, refused) == ("by the caller", "ok", "Not approved.")
+    assert json.loads(batch)[0]["output"] == "by position"
+    assert path.read_text() == "ran\n"
+
+
 def test_a_feed_runs_the_streamed_turn(caller):
     turn = message(tool_use("echo", text="streamed 🌍"), tool_use("big_write", size=3))
     assert texts(caller.do(feed=list(stream_events(turn)))) == ["streamed 🌍", "xxx"]

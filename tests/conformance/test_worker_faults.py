@@ -1,11 +1,15 @@
 """Each language's worker, when it or its server goes away."""
 
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 
 import toolfan
 from support.mock_anthropic import message, tool_use
 from support.process import wait_until
-from support.programs import WorkerProgram
+from support.programs import LANGUAGES, WorkerProgram
 from support.relay import Relay
 from support.server import Server
 
@@ -110,3 +114,28 @@ def test_it_waits_for_a_server_that_is_not_up_yet(language, server, client):
             with Server(listen=server.address):
                 worker.ready(client)
                 assert client.execute(message(tool_use("echo", text="hi"))).results[0].text == "hi"
+
+
+@pytest.mark.side_by_side
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_a_tool_may_block_for_longer_than_three_heartbeats(language):
+    with (
+        ThreadPoolExecutor() as pool,
+        tempfile.TemporaryDirectory() as folder,
+        Server() as server,
+        toolfan.Client(server.url) as client,
+        WorkerProgram(language, server.env) as worker,
+    ):
+        gate = Path(folder, "gate")
+        worker.ready(client)
+        writing = pool.submit(client.execute, hold("write", gate))
+        worker.saw("started", gate)
+        blocking = pool.submit(client.execute, message(tool_use("block", seconds=20)))
+        worker.saw("started", "block")
+        gate.touch()
+
+        for turn in (blocking, writing):
+            [result] = turn.result().results
+            assert (result.outcome, result.text, result.attempts) == ("succeeded", language, 1)
+        worker.saw("finished", gate)
+        assert worker.lines == [f"started {gate}", "started block", f"finished {gate}"]
