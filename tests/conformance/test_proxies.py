@@ -1,5 +1,6 @@
 """Each language as caller and as worker, behind real nginx and HAProxy at their default limits."""
 
+import json
 import signal
 import tempfile
 import time
@@ -11,7 +12,7 @@ import pytest
 import toolfan
 from support.mock_anthropic import message, stream_events, tool_use
 from support.ports import closed_port
-from support.process import wait_until
+from support.process import Process, wait_until
 from support.programs import (
     IN_DOUBT,
     LANGUAGES,
@@ -137,8 +138,8 @@ def test_a_restart_is_handled_as_without_the_proxy(language, proxy, way):
         assert site.worker.lines == [f"started {gate}", f"finished {gate}"]
 
 
-def big_input(size):
-    # `describe` returns little, which spares the worker's stream.
+def big_turn(size):
+    # The bulk stands beside the call, so that no result fills the worker's stream.
     return message({"type": "text", "text": "x" * size}, tool_use("describe"))
 
 
@@ -147,11 +148,11 @@ def test_nginx_limits_a_turn_but_not_the_sum_of_turns(language):
     with site_of(language, "nginx") as site:
         for way in ("plain", "multiplex"):
             caller = site.caller(way)
-            answer = caller.do(turn=big_input(1_200_000))
+            answer = caller.do(turn=big_turn(1_200_000))
             assert "client_max_body_size" in answer.get("error", ""), way
             assert answer["messages"] is None, way
             for _ in range(60):
-                assert outcomes(caller.do(turn=big_input(40_000))) == ["succeeded"], way
+                assert outcomes(caller.do(turn=big_turn(40_000))) == ["succeeded"], way
 
 
 @each_language
@@ -167,7 +168,7 @@ def test_a_worker_that_nginx_cuts_names_the_limit_and_returns(language):
 def test_the_manuals_setting_lifts_the_limits_of_nginx(language):
     with site_of(language, "nginx", NO_BODY_LIMIT) as site:
         caller = site.caller("plain")
-        assert outcomes(caller.do(turn=big_input(1_200_000))) == ["succeeded"]
+        assert outcomes(caller.do(turn=big_turn(1_200_000))) == ["succeeded"]
         for _ in range(7):
             big_result = message(tool_use("big_write", size=200_000))
             assert outcomes(caller.do(turn=big_result)) == ["succeeded"]
@@ -193,15 +194,29 @@ def test_a_write_outlasts_the_idle_limit(language, proxy):
         assert len(site.worker.lines) == 2 * len(WAYS), site.worker.lines
 
 
-@pytest.mark.side_by_side
-@each_proxy
-def test_a_feed_outlasts_a_model_that_pauses(proxy):
-    def slowly(events):
+def feed_slowly_in_python(env, events):
+    def slowly():
         yield events[0]
         time.sleep(SLOW_SECONDS)
         yield from events[1:]
 
-    with site_of("rust", proxy) as site, toolfan.Client(site.env["TOOLFAN_SERVER"]) as client:
-        with client.feed(slowly(list(stream_events(site.append("late"))))) as feed:
-            assert [result.text for result in feed.result().results] == ["ok"]
+    with toolfan.Client(env["TOOLFAN_SERVER"]) as client, client.feed(slowly()) as feed:
+        return {"messages": feed.result().messages}
+
+
+def feed_slowly_in_typescript(env, events):
+    script = Path(__file__).with_name("typescript") / "slow-feed.mjs"
+    with Process("node", script, SLOW_SECONDS, json.dumps(events), env=env) as program:
+        program.patience += SLOW_SECONDS
+        return json.loads(program.next_line())
+
+
+# Python's feed is sent by the Rust client, so it stands for both.
+@pytest.mark.side_by_side
+@each_proxy
+@pytest.mark.parametrize("feed_slowly", [feed_slowly_in_python, feed_slowly_in_typescript])
+def test_a_feed_outlasts_a_model_that_pauses(feed_slowly, proxy):
+    with site_of("rust", proxy) as site:
+        events = list(stream_events(site.append("late")))
+        assert texts(feed_slowly(site.env, events)) == ["ok"]
         assert site.lines() == ["late"]
