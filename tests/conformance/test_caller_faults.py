@@ -36,7 +36,7 @@ def turn(gate):
 
 
 def assert_outcome_unknown(turn, answer):
-    assert "error" in answer
+    assert answer.get("code") == "UNAVAILABLE", answer
     check_request({"messages": [{"role": "user", "content": "Go."}, turn, *answer["messages"]]})
     seen, unknown = answer["messages"][0]["content"]
     assert (result_text(seen), bool(seen.get("is_error"))) == ("seen", False)

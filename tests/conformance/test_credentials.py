@@ -163,6 +163,8 @@ def test_a_failed_handshake_names_its_cause_at_both_ends(language, tmp_path, nam
             CallerProgram(language, env, retry_for=0) as caller,
             WorkerProgram(language, env) as worker,
         ):
-            assert re.search(client_says, caller.do(turn=message())["error"])
+            # In TLS 1.3 the server's alert races the client's first request, so try often.
+            for _ in range(10):
+                assert re.search(client_says, caller.do(turn=message())["error"])
             wait_until(lambda: re.search(client_says, worker.stderr), "the worker's log", 10)
         wait_until(lambda: re.search(server_says, server.stderr), "the server's log", 5)
