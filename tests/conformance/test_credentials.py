@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -163,8 +164,12 @@ def test_a_failed_handshake_names_its_cause_at_both_ends(language, tmp_path, nam
             CallerProgram(language, env, retry_for=0) as caller,
             WorkerProgram(language, env) as worker,
         ):
-            # In TLS 1.3 the server's alert races the client's first request, so try often.
-            for _ in range(10):
+            # Less than an SDK's 10 s for connecting, which a failed handshake must not use up.
+            caller.patience = 8
+            assert re.search(client_says, caller.do(turn=message())["error"])
+            # The server's alert races the client's first request, so one try may be luck.
+            until = time.monotonic() + 0.3
+            while time.monotonic() < until:
                 assert re.search(client_says, caller.do(turn=message())["error"])
-            wait_until(lambda: re.search(client_says, worker.stderr), "the worker's log", 10)
+            wait_until(lambda: re.search(client_says, worker.stderr), "the worker's log", 8)
         wait_until(lambda: re.search(server_says, server.stderr), "the server's log", 5)
