@@ -119,12 +119,16 @@ def test_a_restart_is_handled_as_without_the_proxy(language, proxy, way):
             assert texts(caller.end()) == ["ok"], number.name
         assert site.take_lines() == ["first", "SIGTERM", "SIGKILL"]
 
-        caller.begin(appends=site.appends(600))
-        wait_until(lambda: len(site.lines()) >= 60, "the load to begin")
-        site.stop_server(signal.SIGTERM)
-        assert len(site.lines()) < 600, "the load ended before the restart"
-        site.start_server()
-        assert_each_ran_once(site, caller.end(), 600)
+        def restart_under_load():
+            caller.begin(appends=site.appends(600))
+            wait_until(lambda: len(site.lines()) >= 60, "the load to begin")
+            site.stop_server(signal.SIGTERM)
+            was_under_load = len(site.lines()) < 600
+            site.start_server()
+            assert_each_ran_once(site, caller.end(), 600)
+            return was_under_load
+
+        wait_until(restart_under_load, "a restart that comes before the load has ended")
 
         gate = site.folder / "gate"
         caller.begin(turn=message(tool_use("hold_write", gate=str(gate))))
@@ -164,9 +168,10 @@ def test_a_worker_that_nginx_cuts_names_the_limit_and_returns(language):
         wait_until(lambda: "client_max_body_size" in site.worker.stderr, "the hint", timeout=5)
 
 
+@each_proxy
 @each_language
-def test_the_manuals_setting_lifts_the_limits_of_nginx(language):
-    with site_of(language, "nginx", NO_BODY_LIMIT) as site:
+def test_with_the_manuals_setting_no_size_is_limited(language, proxy):
+    with site_of(language, proxy, NO_BODY_LIMIT) as site:
         caller = site.caller("plain")
         assert outcomes(caller.do(turn=big_turn(1_200_000))) == ["succeeded"]
         for _ in range(7):
