@@ -3,6 +3,7 @@
 //! All I/O runs on one side thread, which never touches Python. So heartbeats go on while Python is
 //! busy, and the interpreter can exit at any time.
 
+mod answers;
 mod caller;
 mod mailbox;
 mod request;

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use toolfan_client::{Tool, ToolError, proto::Content};
+use toolfan_client::{Error, Server, Tool, ToolError};
 
+use crate::answers::{Answers, Outcome};
 use crate::mailbox::{Mailbox, letter};
 use crate::results::outcome;
 use crate::runtime::{self, OfProcess};
@@ -18,10 +19,9 @@ use crate::settings::{self, Declaration, Endpoint, seconds};
 /// The number of the letters about the worker itself. Each call has a later one.
 const NEWS: u64 = 0;
 
-type Outcome = Result<Vec<Content>, ToolError>;
-
 #[pyclass(frozen, module = "toolfan._core")]
 pub struct Worker {
+    answers: Arc<Answers>,
     leave: CancellationToken,
     hurry: Mutex<Option<OfProcess<DropGuard>>>,
 }
@@ -40,31 +40,27 @@ impl Worker {
         let server = endpoint.checked()?.server();
         let (leave, hurry) = (CancellationToken::new(), CancellationToken::new());
         let guard = OfProcess::new(hurry.clone().drop_guard());
-        let handle = Self { leave: leave.clone(), hurry: Some(guard).into() };
+        let answers = Arc::<Answers>::default();
+        let handle =
+            Self { answers: answers.clone(), leave: leave.clone(), hurry: Some(guard).into() };
         // Made on the side thread, whose random numbers a forked process does not share.
         runtime::handle()?.spawn(async move {
-            let news = mailbox.clone();
             let worker = toolfan_client::Worker::new(name)
                 .slots(slots)
                 .heartbeat(seconds(heartbeat))
-                .tools(offer(tools, &mailbox))
-                .on_trouble(move |what, why| news.post(NEWS, letter(format!("{what}: {why}"))));
+                .tools(offer(tools, &mailbox, &answers));
             let served = tokio::select! {
-                started = worker.start(server) => started.map(Some),
-                () = leave.cancelled() => Ok(None),
-                () = hurry.cancelled() => Ok(None),
-            };
-            let served = match served {
-                Ok(Some(running)) => {
-                    mailbox.post(NEWS, letter(true));
-                    running.serve_until(leave.cancelled(), hurry.cancelled()).await;
-                    Ok(())
-                }
-                never_served => never_served.map(drop),
+                biased;
+                never = answers.keep_passing_on() => never,
+                served = serve(worker, server, &mailbox, leave, hurry) => served,
             };
             mailbox.post(NEWS, outcome(served, |()| letter(None::<bool>)));
         });
         Ok(handle)
+    }
+
+    fn send_answers(&self) {
+        self.answers.ring();
     }
 
     fn drain(&self) {
@@ -76,12 +72,38 @@ impl Worker {
     }
 }
 
-fn offer(tools: Vec<Declaration>, mailbox: &Mailbox) -> impl Iterator<Item = Tool> {
+async fn serve(
+    worker: toolfan_client::Worker,
+    server: Server,
+    mailbox: &Mailbox,
+    leave: CancellationToken,
+    hurry: CancellationToken,
+) -> Result<(), Error> {
+    let news = mailbox.clone();
+    let worker =
+        worker.on_trouble(move |what, why| news.post(NEWS, letter(format!("{what}: {why}"))));
+    let running = tokio::select! {
+        started = worker.start(server) => started?,
+        () = leave.cancelled() => return Ok(()),
+        () = hurry.cancelled() => return Ok(()),
+    };
+    mailbox.post(NEWS, letter(true));
+    running.serve_until(leave.cancelled(), hurry.cancelled()).await;
+    Ok(())
+}
+
+fn offer(
+    tools: Vec<Declaration>,
+    mailbox: &Mailbox,
+    answers: &Arc<Answers>,
+) -> impl Iterator<Item = Tool> {
     let last_number = Arc::new(AtomicU64::new(NEWS));
     tools.into_iter().enumerate().map(move |(tool, declared)| {
-        let (mailbox, last_number) = (mailbox.clone(), last_number.clone());
+        let (mailbox, answers, last_number) =
+            (mailbox.clone(), answers.clone(), last_number.clone());
         let run = move |call| {
-            hand_over(call, tool, last_number.fetch_add(1, Relaxed) + 1, mailbox.clone())
+            let number = last_number.fetch_add(1, Relaxed) + 1;
+            hand_over(call, tool, number, mailbox.clone(), answers.clone())
         };
         Tool::raw(declared.into(), run).stops_itself()
     })
@@ -93,9 +115,11 @@ async fn hand_over(
     tool: usize,
     number: u64,
     mailbox: Mailbox,
+    answers: Arc<Answers>,
 ) -> Outcome {
-    let (answer, mut answered) = oneshot::channel();
-    mailbox.post(number, letter(Call { call: call.clone(), tool, answer: Some(answer).into() }));
+    let (answer, mut answered) = answers.expect();
+    let answer = Some(answer).into();
+    mailbox.post(number, letter(Call { call: call.clone(), tool, answer, answers }));
     let outcome = tokio::select! {
         biased;
         outcome = &mut answered => outcome,
@@ -114,12 +138,20 @@ pub struct Call {
     #[pyo3(get)]
     tool: usize,
     answer: Mutex<Option<oneshot::Sender<Outcome>>>,
+    answers: Arc<Answers>,
 }
 
 impl Call {
     fn answer(&self, outcome: Outcome) {
-        // It fails only once the worker is gone.
-        let _ = self.answer.lock().take().map(|answer| answer.send(outcome));
+        if let Some(answer) = self.answer.lock().take() {
+            self.answers.add(answer, outcome);
+        }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.answer(Err(ToolError::outcome_unknown()));
     }
 }
 

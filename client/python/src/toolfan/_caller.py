@@ -35,10 +35,11 @@ class Caller:
         self._open_feeds: set[_core.Tape] = set()
 
     async def execute(self, turn: object, options: ExecuteOptions, ferry: Ferry | None) -> Turn:
-        turn_json, settings = provider_json(turn), read_options(options)
-        if options.get("local") or options.get("approve"):
-            await self._answer(turn_json, settings, options, ferry)
-        watch = watcher(options, ferry)
+        turn_json, settings, watch = provider_json(turn), {}, None
+        if options:
+            settings, watch = read_options(options), watcher(options, ferry)
+            if options.get("local") or options.get("approve"):
+                await self._answer(turn_json, settings, options, ferry)
         trace = _tracing.current_headers()
         start = partial(self._core.execute, turn_json, settings, trace, watch is not None)
         return Turn(await ask(start, watch))

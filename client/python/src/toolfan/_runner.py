@@ -1,7 +1,7 @@
 """Runs a worker's calls on its event loop, and gives each exactly one result."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -76,7 +76,8 @@ class Job(Call):
                     value = await run_tool(tool, self, threads.run)
             else:
                 value = await run_tool(tool, self, threads.run)
-            self._send_progress()
+            if self._progress_due:
+                self._send_progress()
             details.succeed(to_content(value))
         except asyncio.CancelledError:
             try:
@@ -95,6 +96,7 @@ class Job(Call):
         finally:
             self._task = None
             del self._runner.jobs[number]
+            self._runner.send_soon()
 
     def _answer_unstarted(self, _task: object) -> None:
         """Only a call's first answer counts, so this changes nothing for one that ran."""
@@ -112,15 +114,27 @@ class Job(Call):
 class Runner:
     """The calls that are running. The core keeps them within the worker's slots."""
 
-    def __init__(self, tools: Sequence[Offered], slots: int) -> None:
+    def __init__(self, tools: Sequence[Offered], slots: int, send: Callable[[], None]) -> None:
         self.loop = asyncio.get_running_loop()
         self.threads = Threads(spares=slots * _SPARE_THREADS_PER_SLOT)
         self.jobs: dict[int, Job] = {}
         self._tools = tools
+        self._send = send
+        self._will_send = False
 
     def start(self, number: int, call: _core.Call) -> None:
         job = self.jobs[number] = Job(call, self._tools[call.tool], self)
         job._task = self.loop.create_task(job._run(number))
+
+    def send_soon(self) -> None:
+        """Has the results sent together, once every call that is ready has taken its step."""
+        if not self._will_send and not self.loop.is_closed():
+            self._will_send = True
+            self.loop.call_soon(self._send_now)
+
+    def _send_now(self) -> None:
+        self._will_send = False
+        self._send()
 
     def cancel(self, number: int) -> None:
         if job := self.jobs.get(number):

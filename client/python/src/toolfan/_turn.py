@@ -3,7 +3,6 @@
 import base64
 import json
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, cast
 
 from pydantic_core import from_json
@@ -97,8 +96,18 @@ def _decode_bedrock_image(fields: dict[str, Any]) -> dict[str, Any]:
     return {"bytes": base64.b64decode(fields["bytes"])} if fields.keys() == {"bytes"} else fields
 
 
+def _read_messages(text: str) -> list[Any]:
+    if '"source":{"bytes":' in text:
+        return cast(list[Any], json.loads(text, object_hook=_decode_bedrock_image))
+    return cast(list[Any], from_json(text))
+
+
 class Turn:
     """The answer to an assistant turn."""
+
+    # Not `cached_property`, which in Python 3.11 takes one lock for all turns.
+    _messages: list[Any] | None = None
+    _results: list[Result] | None = None
 
     def __init__(self, fields: _core.TurnResult) -> None:
         self._fields = fields
@@ -108,18 +117,19 @@ class Turn:
         """`messages` as JSON text."""
         return self._fields.messages_json
 
-    @cached_property
+    @property
     def messages(self) -> list[Any]:
         """The messages to append to the conversation. Empty if the model made no call."""
-        text = self._fields.messages_json
-        if '"source":{"bytes":' in text:
-            return cast(list[Any], json.loads(text, object_hook=_decode_bedrock_image))
-        return cast(list[Any], from_json(text))
+        if self._messages is None:
+            self._messages = _read_messages(self._fields.messages_json)
+        return self._messages
 
-    @cached_property
+    @property
     def results(self) -> list[Result]:
         """One for each call, in the model's order."""
-        return [Result(result) for result in self._fields.results]
+        if self._results is None:
+            self._results = list(map(Result, self._fields.results))
+        return self._results
 
     @property
     def id(self) -> str:

@@ -100,7 +100,7 @@ class Worker:
         tools = list(self._tools.values())
         declared, mailbox = [offered.declared for offered in tools], _core.Mailbox()
         core = _core.Worker(endpoint, self._name, self._slots, self._heartbeat, declared, mailbox)
-        runner = Runner(tools, self._slots)
+        runner = Runner(tools, self._slots, core.send_answers)
         self._session = Session(endpoint.address, core, mailbox, runner, self._closed)
         return self._session
 
@@ -173,6 +173,8 @@ class Session:
                 self._runner.cancel(number)
             else:
                 self._runner.start(number, letter)
+        # Now, so that calls which end at once need no further round of the loop.
+        self._runner.send_soon()
 
     def _hear(self, news: str | bool | _core.Failure | None) -> None:
         if isinstance(news, str):

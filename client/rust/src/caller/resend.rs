@@ -91,8 +91,11 @@ impl Attempts {
         if self.doubt.is_none() && !self.has_callers_record && !options.idempotency_key.is_empty() {
             options.record_id.clone_from(&server.record_id);
         }
-        if let Some(timeout) = self.timeout.filter(|_| self.last_failure.is_some()) {
-            let left = timeout.saturating_sub(now - self.began);
+        // A prompt first attempt keeps the round number, which the model is told if it runs out.
+        let spent = now - self.began;
+        let is_late = self.last_failure.is_some() || spent > GRACE / 10;
+        if let Some(timeout) = self.timeout.filter(|_| is_late) {
+            let left = timeout.saturating_sub(spent);
             options.turn_timeout = Some(duration(left.max(Duration::from_millis(1))));
         }
     }
@@ -155,5 +158,67 @@ impl Attempts {
 
     pub fn has_callers_key(&self) -> bool {
         self.has_callers_key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn server(record_id: &str) -> DescribeServerResponse {
+        DescribeServerResponse { record_id: record_id.into(), ..Default::default() }
+    }
+
+    fn keyed(now: Instant) -> Attempts {
+        let turn_timeout = Some(duration(60 * SECOND));
+        let options =
+            TurnOptions { idempotency_key: "k".into(), turn_timeout, ..Default::default() };
+        Attempts::new(options, 8 * SECOND, now)
+    }
+
+    fn broken() -> Failure {
+        Failure::Broken(Status::unavailable("cut"))
+    }
+
+    #[test]
+    fn a_slow_connection_counts_against_the_timeout() {
+        let now = Instant::now();
+        let mut attempts = keyed(now);
+        attempts.aim_at(&server("a"), now + SECOND / 100);
+        assert_eq!(time(attempts.options.turn_timeout), 60 * SECOND);
+        attempts.aim_at(&server("a"), now + 4 * SECOND);
+        assert_eq!(time(attempts.options.turn_timeout), 56 * SECOND);
+    }
+
+    #[test]
+    fn a_turn_changes_its_record_only_until_an_attempt_has_broken() {
+        let now = Instant::now();
+        let mut attempts = keyed(now);
+        attempts.aim_at(&server("a"), now);
+        attempts.note_failure(Failure::Unsent(Status::unavailable("down")), now).unwrap();
+        attempts.aim_at(&server("b"), now);
+        attempts.note_failure(broken(), now).unwrap();
+        attempts.aim_at(&server("c"), now);
+        assert_eq!(attempts.options.record_id, "b");
+        let other_record = Failure::Refused(Status::failed_precondition(""));
+        assert_eq!(attempts.note_failure(other_record, now), None);
+        assert!(matches!(attempts.give_up(), Verdict::MayHaveRun(_)));
+    }
+
+    #[test]
+    fn patience_runs_out_unless_an_attempt_has_run_for_long() {
+        let now = Instant::now();
+        let mut attempts = keyed(now);
+        attempts.aim_at(&server("a"), now);
+        let mut breaks = |sent: u32, at: u32| {
+            attempts.note_sent(now + sent * SECOND);
+            attempts.note_failure(broken(), now + at * SECOND).is_some()
+        };
+        assert_eq!(
+            [breaks(0, 1), breaks(7, 20), breaks(27, 27), breaks(28, 28)],
+            [true, true, true, false]
+        );
     }
 }
