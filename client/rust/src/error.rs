@@ -26,7 +26,7 @@ pub enum Error {
     /// The turn's result never came, and its calls may have run.
     #[error("the turn's result never came, and its calls may have run: {}", cause(&**.status))]
     Broken {
-        /// The last failure.
+        /// `UNAVAILABLE` with the cause, or `DEADLINE_EXCEEDED` if the server was silent for too long.
         status: Box<Status>,
         /// Messages that keep the conversation valid: the text results seen so far, and "outcome
         /// unknown" for the rest.

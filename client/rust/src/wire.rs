@@ -126,11 +126,16 @@ impl Service<Request<Body>> for Wire {
 }
 
 fn unanswered(error: transport::Error) -> Status {
+    if causes(&error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_canceled)) {
+        // If the server closed it with a TLS alert, hyper has dropped that.
+        let cause = "the connection was closed before the request left. A server with TLS does \
+            that if the address lacks https://, or for want of a client certificate that it trusts";
+        return status(Code::Unavailable, Proof::Unsent(cause.into()));
+    }
     // h2 fails a request with the peer's GOAWAY only if that frame leaves the request out. A bare
     // REFUSED_STREAM is no such proof: HAProxy sends it when the server dies in mid-request.
     let proves_unsent = |cause: &(dyn StdError + 'static)| {
         cause.is::<tonic::ConnectError>()
-            || cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
             || cause.downcast_ref::<h2::Error>().is_some_and(|it| it.is_go_away() && it.is_remote())
     };
     let proof = if causes(&error).any(proves_unsent) { Proof::Unsent } else { Proof::None };

@@ -52,30 +52,37 @@ async fn shake_hands(
     config: Arc<ServerConfig>,
     connection: TcpStream,
 ) -> Option<TlsStream<TcpStream>> {
+    // A probe of the port leaves without a word, and is not worth a line in the log.
+    connection.peek(&mut [0]).await.ok().filter(|count| *count > 0)?;
+    let client = connection.peer_addr().ok();
     let (error, mut connection) =
         match TlsAcceptor::from(config).accept(connection).into_fallible().await {
             Ok(secured) => return Some(secured),
             Err(failed) => failed,
         };
-    // Any other error is a client that only left, as a probe of the port does.
-    let cause = match error.get_ref()?.downcast_ref()? {
-        rustls::Error::NoCertificatesPresented => {
-            "it sent no certificate, and tls_client_ca_file asks for one".into()
-        }
-        rustls::Error::InvalidCertificate(problem) => {
-            format!("its certificate does not hold under tls_client_ca_file: {problem}")
-        }
-        rustls::Error::InvalidMessage(_) => {
-            "it does not speak TLS: its address must begin with https://".into()
-        }
-        rustls::Error::AlertReceived(alert) => format!("it broke the handshake off with {alert:?}"),
-        other => format!("the TLS handshake failed: {other}"),
-    };
-    rejections::log(connection.peer_addr().ok(), &cause);
+    rejections::log(client, &explain(&error));
     // Closing a socket with unread data resets it, and the client would lose the alert that says why.
     let mut rest = (&mut connection).take(MOST_UNREAD_BYTES);
     let _ = tokio::time::timeout(ALERT_WAIT, tokio::io::copy(&mut rest, &mut sink())).await;
     None
+}
+
+fn explain(error: &io::Error) -> String {
+    use rustls::Error::*;
+    match error.get_ref().and_then(|error| error.downcast_ref()) {
+        Some(NoCertificatesPresented) => {
+            "it sent no certificate, and tls_client_ca_file asks for one".into()
+        }
+        Some(InvalidCertificate(problem)) => {
+            format!("its certificate does not hold under tls_client_ca_file: {problem}")
+        }
+        Some(InvalidMessage(_)) => {
+            "it does not speak TLS: its address must begin with https://".into()
+        }
+        Some(AlertReceived(alert)) => format!("it broke the handshake off with {alert:?}"),
+        Some(other) => format!("the TLS handshake failed: {other}"),
+        None => "it broke the handshake off, perhaps as it does not trust tls_cert_file".into(),
+    }
 }
 
 #[expect(

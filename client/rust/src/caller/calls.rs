@@ -13,9 +13,9 @@ pub struct Call {
     pub id: String,
     pub name: String,
     pub toolset: String,
-    /// In OpenAI's Responses: whether it is a `custom_tool_call`, and who made it.
+    /// In OpenAI's Responses: whether it is a `custom_tool_call`, and the program that made it.
     pub is_custom: bool,
-    pub caller: Option<serde_json::Value>,
+    pub program: String,
 }
 
 /// One level of a JSON object. The values stay text, so an input is never parsed, and one that is
@@ -132,10 +132,10 @@ fn call(item: &Fields) -> Option<Call> {
     if kind == "tool_use" {
         Some(Call { toolset: item.text("toolset_name"), ..named(Format::Anthropic, item, "id") })
     } else if kind == "function_call" || kind == "custom_tool_call" {
-        let caller = item.json("caller").and_then(|caller| serde_json::from_str(caller).ok());
+        let program = item.object("caller").unwrap_or_default().text("caller_id");
         let is_custom = kind == "custom_tool_call";
-        Some(Call { is_custom, caller, ..named(Format::OpenaiResponses, item, "call_id") })
-    } else if let Some(inner) = item.object("toolUse") {
+        Some(Call { is_custom, program, ..named(Format::OpenaiResponses, item, "call_id") })
+    } else if let Some(inner) = item.object("toolUse").or(item.object("tool_use")) {
         let is_ours = inner.text("type") != "server_tool_use";
         is_ours.then(|| named(Format::BedrockConverse, &inner, "toolUseId"))
     } else if let Some(inner) = item.object("functionCall").or(item.object("function_call")) {

@@ -109,7 +109,7 @@ fn answer(call: &Call, text: &str, is_error: bool) -> Value {
             "type": if call.is_custom { "custom_tool_call_output" } else { "function_call_output" },
             "call_id": call.id,
             "output": marked(),
-            "caller": call.caller,
+            "caller": given(&call.program).map(|id| json!({"type": "program", "caller_id": id})),
         })),
         Format::Gemini => json!({"functionResponse": present(json!({
             "id": given(&call.id),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tonic::{Code, Status};
 use toolfan_proto::{DescribeServerResponse, TurnOptions, duration, time};
 
-use crate::{MOST_MESSAGE_BYTES, backoff, wire::Failure};
+use crate::{MOST_MESSAGE_BYTES, backoff, error::cause, wire::Failure};
 
 /// How long past a turn's timeout the server's own result is waited for.
 const GRACE: Duration = Duration::from_secs(3);
@@ -151,7 +151,8 @@ impl Attempts {
         };
         match (self.sent.take(), self.doubt.take()) {
             (Some(_), _) => Verdict::MayHaveRun(overdue()),
-            (None, Some(status)) => Verdict::MayHaveRun(status),
+            // Its own code depends on the moment of the break, and could read as a refusal.
+            (None, Some(status)) => Verdict::MayHaveRun(Status::unavailable(cause(&status))),
             (None, None) => Verdict::NothingRan(failure),
         }
     }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::Code;
 use toolfan_proto::Hello;
+use tracing::subscriber::NoSubscriber;
 
 pub use self::call::Call;
 pub use self::error::ToolError;
@@ -70,7 +71,7 @@ impl Worker {
             heartbeat: Duration::from_secs(5),
             reveals_errors: false,
             tools: Vec::new(),
-            warn: Box::new(|trouble, cause| tracing::warn!(cause, "{trouble}")),
+            warn: Box::new(log_trouble),
         }
     }
 
@@ -101,7 +102,7 @@ impl Worker {
         Self { reveals_errors, ..self }
     }
 
-    /// Reports trouble with the connection here instead of to `tracing`: what happened, and why.
+    /// Reports trouble with the connection here instead of to `tracing` or stderr: what happened, and why.
     pub fn on_trouble(self, warn: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
         Self { warn: Box::new(warn), ..self }
     }
@@ -200,6 +201,15 @@ impl Shared {
             held_slots: *self.held_slots.borrow(),
             ..self.hello.clone()
         }
+    }
+}
+
+fn log_trouble(trouble: &str, cause: &str) {
+    // A program without a subscriber must be able to learn why it serves nothing.
+    if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
+        eprintln!("toolfan: {trouble}: {cause:?}");
+    } else {
+        tracing::warn!(cause, "{trouble}");
     }
 }
 
