@@ -17,6 +17,8 @@ export const file_toolfan_v1_executor: GenFile = /*@__PURE__*/
   fileDesc("Chl0b29sZmFuL3YxL2V4ZWN1dG9yLnByb3RvEgp0b29sZmFuLnYxIlQKCFR1cm5GZWVkEioKB29wdGlvbnMYASABKAsyFy50b29sZmFuLnYxLlR1cm5PcHRpb25zSAASFAoKZXZlbnRfanNvbhgCIAEoCUgAQgYKBHBhcnQiSQoRQ2FuY2VsVHVyblJlcXVlc3QSEQoHdHVybl9pZBgBIAEoCUgAEhkKD2lkZW1wb3RlbmN5X2tleRgCIAEoCUgAQgYKBHR1cm4iFAoSQ2FuY2VsVHVyblJlc3BvbnNlImkKEExpc3RUb29sc1JlcXVlc3QSIgoGZm9ybWF0GAEgASgOMhIudG9vbGZhbi52MS5Gb3JtYXQSFQoNYWxsb3dlZF90b29scxgCIAMoCRIaChJpbmNsdWRlX2JhdGNoX3Rvb2wYAyABKAgitgEKEUxpc3RUb29sc1Jlc3BvbnNlEh8KBXRvb2xzGAEgAygLMhAudG9vbGZhbi52MS5Ub29sEhIKCnRvb2xzX2pzb24YAiABKAkSPAoIbGVmdF9vdXQYAyADKAsyKi50b29sZmFuLnYxLkxpc3RUb29sc1Jlc3BvbnNlLkxlZnRPdXRFbnRyeRouCgxMZWZ0T3V0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIrChNDaGVja0hpc3RvcnlSZXF1ZXN0EhQKDGhpc3RvcnlfanNvbhgBIAEoCSKWAQoUQ2hlY2tIaXN0b3J5UmVzcG9uc2USJQoIZmluZGluZ3MYASADKAsyEy50b29sZmFuLnYxLkZpbmRpbmcSFQoNcmVwYWlyZWRfanNvbhgCIAEoCRIWCg5jYWxsc19wZXJfdHVybhgDIAEoARINCgVub3RlcxgEIAMoCRIZChF1bmxpc3RlZF9maW5kaW5ncxgFIAEoDSI5CgdGaW5kaW5nEgwKBHJ1bGUYASABKAkSDwoHcG9pbnRlchgCIAEoCRIPCgdtZXNzYWdlGAMgASgJIj8KE0luc3BlY3RUdXJuUmVzcG9uc2USKAoFY2FsbHMYASADKAsyGS50b29sZmFuLnYxLkluc3BlY3RlZENhbGwipAEKDUluc3BlY3RlZENhbGwSIQoEY2FsbBgBIAEoCzITLnRvb2xmYW4udjEuVG9vbFVzZRImCghwb3NpdGlvbhgCIAEoCzIULnRvb2xmYW4udjEuUG9zaXRpb24SEgoKYW5zd2VyX2tleRgDIAEoCRIiCgZlZmZlY3QYBCABKA4yEi50b29sZmFuLnYxLkVmZmVjdBIQCghydW5uYWJsZRgFIAEoCCIXChVEZXNjcmliZVNlcnZlclJlcXVlc3QiUwoWRGVzY3JpYmVTZXJ2ZXJSZXNwb25zZRIPCgd2ZXJzaW9uGAEgASgJEhEKCXJlY29yZF9pZBgCIAEoCRIVCg1yZWNvcmRfc2hhcmVkGAMgASgIIk8KEE11bHRpcGxleFJlcXVlc3QSKgoFdHVybnMYASADKAsyGy50b29sZmFuLnYxLk11bHRpcGxleGVkVHVybhIPCgdjYW5jZWxzGAIgAygEIn8KD011bHRpcGxleGVkVHVybhIKCgJpZBgBIAEoBBIoCgdyZXF1ZXN0GAIgASgLMhcudG9vbGZhbi52MS5UdXJuUmVxdWVzdBINCgV3YXRjaBgDIAEoCBITCgt0cmFjZXBhcmVudBgEIAEoCRISCgp0cmFjZXN0YXRlGAUgASgJIlAKEU11bHRpcGxleFJlc3BvbnNlEiwKBmV2ZW50cxgBIAMoCzIcLnRvb2xmYW4udjEuTXVsdGlwbGV4ZWRFdmVudBINCgVkcmFpbhgCIAEoCCJ2ChBNdWx0aXBsZXhlZEV2ZW50EgoKAmlkGAEgASgEEiYKBWV2ZW50GAIgASgLMhUudG9vbGZhbi52MS5UdXJuRXZlbnRIABImCgdyZWZ1c2FsGAMgASgLMhMudG9vbGZhbi52MS5SZWZ1c2FsSABCBgoEa2luZCIoCgdSZWZ1c2FsEgwKBGNvZGUYASABKAUSDwoHbWVzc2FnZRgCIAEoCTKtBQoPRXhlY3V0b3JTZXJ2aWNlEj4KC0V4ZWN1dGVUdXJuEhcudG9vbGZhbi52MS5UdXJuUmVxdWVzdBoWLnRvb2xmYW4udjEuVHVyblJlc3VsdBI+CgpTdHJlYW1UdXJuEhcudG9vbGZhbi52MS5UdXJuUmVxdWVzdBoVLnRvb2xmYW4udjEuVHVybkV2ZW50MAESOwoIRmVlZFR1cm4SFC50b29sZmFuLnYxLlR1cm5GZWVkGhUudG9vbGZhbi52MS5UdXJuRXZlbnQoATABElEKDk11bHRpcGxleFR1cm5zEhwudG9vbGZhbi52MS5NdWx0aXBsZXhSZXF1ZXN0Gh0udG9vbGZhbi52MS5NdWx0aXBsZXhSZXNwb25zZSgBMAESSwoKQ2FuY2VsVHVybhIdLnRvb2xmYW4udjEuQ2FuY2VsVHVyblJlcXVlc3QaHi50b29sZmFuLnYxLkNhbmNlbFR1cm5SZXNwb25zZRJICglMaXN0VG9vbHMSHC50b29sZmFuLnYxLkxpc3RUb29sc1JlcXVlc3QaHS50b29sZmFuLnYxLkxpc3RUb29sc1Jlc3BvbnNlElEKDENoZWNrSGlzdG9yeRIfLnRvb2xmYW4udjEuQ2hlY2tIaXN0b3J5UmVxdWVzdBogLnRvb2xmYW4udjEuQ2hlY2tIaXN0b3J5UmVzcG9uc2USRwoLSW5zcGVjdFR1cm4SFy50b29sZmFuLnYxLlR1cm5SZXF1ZXN0Gh8udG9vbGZhbi52MS5JbnNwZWN0VHVyblJlc3BvbnNlElcKDkRlc2NyaWJlU2VydmVyEiEudG9vbGZhbi52MS5EZXNjcmliZVNlcnZlclJlcXVlc3QaIi50b29sZmFuLnYxLkRlc2NyaWJlU2VydmVyUmVzcG9uc2VCGFABWhR0b29sZmFuL3YxO3Rvb2xmYW52MWIGcHJvdG8z", [file_toolfan_v1_tool, file_toolfan_v1_turn]);
 
 /**
+ * An empty message after the first is a heartbeat.
+ *
  * @generated from message toolfan.v1.TurnFeed
  */
 export type TurnFeed = Message<"toolfan.v1.TurnFeed"> & {
@@ -362,7 +364,7 @@ export const DescribeServerResponseSchema: GenMessage<DescribeServerResponse> = 
   messageDesc(file_toolfan_v1_executor, 11);
 
 /**
- * Whatever the caller has ready, read in field order.
+ * Whatever the caller has ready, read in field order. An empty message is a heartbeat.
  *
  * @generated from message toolfan.v1.MultiplexRequest
  */
@@ -443,7 +445,8 @@ export type MultiplexResponse = Message<"toolfan.v1.MultiplexResponse"> & {
 
   /**
    * The server is shutting down. Send new turns on a new connection, and close this side of the
-   * stream. Turns that were accepted still end here.
+   * stream. Turns that were accepted still end here. The server waits half a second for this side to
+   * close, and refuses turns meanwhile, so that none that is on its way meets a closed port.
    *
    * @generated from field: bool drain = 2;
    */
@@ -530,7 +533,8 @@ export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
  */
 export const ExecutorService: GenService<{
   /**
-   * Executes a turn and returns its result.
+   * Executes a turn and returns its result. It is silent until then, so a proxy's idle limit can cut
+   * it off. Behind a proxy, use StreamTurn with `result_only`.
    *
    * @generated from rpc toolfan.v1.ExecutorService.ExecuteTurn
    */
