@@ -3,7 +3,7 @@ import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["**/dist", "**/gen"] },
+  { ignores: ["**/dist", "**/gen", "**/thread-source.ts"] },
   js.configs.recommended,
   {
     files: ["**/*.mjs"],

@@ -1,11 +1,31 @@
 /** The errors that the package throws. */
 
 import { types } from "node:util";
-import { status } from "@grpc/grpc-js";
 import type { Piece } from "./output.js";
 
+/** By number. */
+const CODES = [
+  "OK",
+  "CANCELLED",
+  "UNKNOWN",
+  "INVALID_ARGUMENT",
+  "DEADLINE_EXCEEDED",
+  "NOT_FOUND",
+  "ALREADY_EXISTS",
+  "PERMISSION_DENIED",
+  "RESOURCE_EXHAUSTED",
+  "FAILED_PRECONDITION",
+  "ABORTED",
+  "OUT_OF_RANGE",
+  "UNIMPLEMENTED",
+  "INTERNAL",
+  "UNAVAILABLE",
+  "DATA_LOSS",
+  "UNAUTHENTICATED",
+] as const;
+
 /** The name of a gRPC status, such as `UNAVAILABLE`. */
-export type Code = keyof typeof status;
+export type Code = (typeof CODES)[number];
 
 /** The server refused a request, or could not be reached. */
 export class ToolfanError extends Error {
@@ -44,8 +64,8 @@ export class OutcomeUnknownError extends Error {
   override name = "OutcomeUnknownError";
 }
 
-export function statusError({ code, details }: { code: number; details: string }): ToolfanError {
-  return new ToolfanError((status[code] as Code | undefined) ?? "UNKNOWN", details);
+export function statusError(code: number, message: string): ToolfanError {
+  return new ToolfanError(CODES[code] ?? "UNKNOWN", message);
 }
 
 /** Also true of an error from another realm, such as a `vm` context. */

@@ -1,6 +1,12 @@
 /** Run a model's tool calls concurrently on toolfan, and offer functions as its tools. */
 
-export type { Approver, LocalTool, LocalToolWithOptions, PendingCall } from "./caller/answers.js";
+export type {
+  Approver,
+  InspectedCall,
+  LocalTool,
+  LocalToolWithOptions,
+  PendingCall,
+} from "./caller/answers.js";
 export {
   type AnthropicTool,
   Client,
@@ -8,8 +14,11 @@ export {
   type ExecuteOptions,
   type Finding,
   type HistoryReport,
+  type InspectOptions,
   type ToolsOptions,
+  type TurnName,
 } from "./caller/client.js";
+export { fallbackMessages } from "./caller/fallback.js";
 export type { Feed } from "./caller/feed.js";
 export type { Format, Policy, TurnOptions } from "./caller/options.js";
 export {
@@ -22,7 +31,7 @@ export {
   TurnError,
   type TurnEvent,
 } from "./caller/turn.js";
-export type { ConnectOptions } from "./endpoint.js";
+export type { ConnectOptions } from "./net/endpoint.js";
 export { type Code, OutcomeUnknownError, ToolError, ToolfanError } from "./errors.js";
 export { local, type LocalClient, type LocalOptions } from "./local.js";
 export { content, type Piece, type Pieces } from "./output.js";

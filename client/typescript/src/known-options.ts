@@ -1,6 +1,6 @@
 /** Refuses options that the package does not know, since a misspelt one would do nothing. */
 
-import type { ConnectOptions } from "./endpoint.js";
+import type { ConnectOptions } from "./net/endpoint.js";
 
 /** Naming the options in an object lets the compiler check that the list is complete. */
 export type OptionNames<Options> = Readonly<Record<keyof Options, true>>;

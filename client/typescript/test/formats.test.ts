@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { type Content, GenerateContentResponse } from "@google/genai";
 import OpenAI from "openai";
-import { content, local, ToolError, Worker } from "../src/index.js";
-import { startAll, startClient, startRelay, turnError } from "./support.js";
+import { content, local, ToolError, type TurnError, Worker } from "../src/index.js";
+import { startAll, startClient, startRelay, textsOf, turnError } from "./support.js";
 
 const openAi = (body: object) =>
   new OpenAI({ apiKey: "mock", fetch: () => Promise.resolve(Response.json(body)) });
@@ -67,7 +67,7 @@ const responses: Record<string, () => object | Promise<object>> = {
   },
 };
 
-const error = "Not executed: the call never reached the tool service.";
+const error = "Not executed: the tool service could not be reached.";
 const unsentReplies: Record<string, unknown[]> = {
   "openai-chat": calls.map(({ id }) => ({
     role: "tool",
@@ -114,7 +114,7 @@ for (const [format, reply] of Object.entries(unsentReplies)) {
 
 const anthropic = Object.entries(responses).filter(([format]) => format.startsWith("anthropic"));
 for (const [format, respond] of anthropic) {
-  test(`${format}: the reply after a lost server has the shape of the server's own`, async (t) => {
+  test(`${format}: the reply after a lost server answers the calls that the server's does`, async (t) => {
     const { fan, relay, log } = await startAll(t);
     const response = await respond();
     const lost = await turnError(
@@ -124,11 +124,14 @@ for (const [format, respond] of anthropic) {
         },
       }),
     );
-    const unknown = /The outcome is unknown[^"]*/.exec(JSON.stringify(lost.messages))?.[0];
+    const unknown = /Outcome unknown[^"]*/.exec(JSON.stringify(lost.messages))?.[0];
     assert.ok(unknown && !log.includes("charge ended"));
 
     const charge = () => Promise.reject(new ToolError(unknown));
-    assert.deepEqual(lost.messages, (await fan.execute(response, { local: { charge } })).messages);
+    const served = await fan.execute(response, { local: { charge } });
+    const blocks = ({ messages }: Pick<TurnError, "messages">) =>
+      messages.flatMap((message) => message.content.map((block) => ({ ...block, content: "" })));
+    assert.deepEqual([blocks(lost), textsOf(lost)], [blocks(served), textsOf(served)]);
   });
 }
 

@@ -2,31 +2,36 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { test } from "node:test";
 import { promisify } from "node:util";
-import { Client, local } from "../src/index.js";
-import { gatedWorker, ROOT, startListener, textsOf, turnOf } from "./support.js";
+import { Client, local, type ToolfanError } from "../src/index.js";
+import { gatedWorker, ROOT, setEnvironment, startListener, textsOf, turnOf } from "./support.js";
 
 const PACKAGE = `${ROOT}client/typescript`;
+const PERMISSION = process.allowedNodeEnvironmentFlags.has("--permission")
+  ? "--permission"
+  : "--experimental-permission";
 const run = promisify(execFile);
 const script = (code: string) => ["--input-type=module", "--eval", code];
+
+function isDenial(error: ToolfanError) {
+  if (error.code !== "UNAUTHENTICATED") throw error;
+  return true;
+}
 
 async function untilGone(server: string) {
   await using client = new Client({ server, retryForMs: 0 });
   await assert.rejects(
     async () => {
-      for (const end = Date.now() + 30_000; Date.now() < end;) await client.tools();
+      for (const end = Date.now() + 30_000; Date.now() < end;)
+        await assert.rejects(client.tools(), isDenial);
     },
-    { name: "ToolfanError" },
+    { code: "UNAVAILABLE" },
   );
 }
 
-test("a private server is ready at once, deaf to the environment, and gone on close", async (t) => {
-  process.env.TOOLFAN_WORKER_TOKEN_FILE = process.env.TOOLFAN_TOKEN_FILE = "absent-file";
-  t.after(() => {
-    delete process.env.TOOLFAN_WORKER_TOKEN_FILE;
-  });
-  const fan = await local(gatedWorker().worker).finally(
-    () => delete process.env.TOOLFAN_TOKEN_FILE,
-  );
+test("a private server is ready at once, deaf to the environment, and gone on close", async () => {
+  const names = ["WORKER_TOKEN_FILE", "TOKEN_FILE", "CA_FILE", "CERT_FILE", "NATS", "SERVER"];
+  const restore = setEnvironment(names.map((name) => [`TOOLFAN_${name}`, "absent-file"]));
+  const fan = await local(gatedWorker().worker).finally(restore);
   assert.deepEqual(textsOf(await fan.execute(turnOf(["echo", { text: "hi" }]))), ["hi"]);
   await fan.close();
   await untilGone(fan.server);
@@ -36,19 +41,35 @@ test("a private server ends when its parent is killed", async (t) => {
   const code = `import { local } from "toolfan"; console.log("listening on", (await local([])).server)`;
   const parent = await startListener(t, process.execPath, script(code), PACKAGE);
   await using client = new Client({ server: parent.address });
-  assert.deepEqual(await client.tools(), []);
+  await assert.rejects(client.tools(), isDenial);
   await parent.kill();
   await untilGone(parent.address);
 });
 
-test("a client that is never closed lets its process end", async () => {
-  await using fan = await local(gatedWorker().worker);
-  const code = `import { Client } from "toolfan";
-    const fan = new Client({ server: "${fan.server}", multiplex: true });
-    console.log((await fan.execute(${JSON.stringify(turnOf("echo"))})).results[0].outcome)`;
-  const { stdout } = await run(process.execPath, script(code), { cwd: PACKAGE, timeout: 60_000 });
-  assert.equal(stdout, "succeeded\n");
+test("a private server takes only those who have its tokens", async () => {
+  await using fan = await local([]);
+  const { server, callerToken, workerToken } = fan;
+  await using stranger = new Client({ server });
+  await assert.rejects(stranger.execute(turnOf("echo")), isDenial);
+  await assert.rejects(gatedWorker().worker.run({ server }), isDenial);
+  await using friend = new Client({ server, token: callerToken });
+  assert.deepEqual(await friend.tools(), []);
+  assert.notEqual(workerToken, callerToken);
 });
+
+for (const flags of [[], ["--no-warnings", PERMISSION, "--allow-fs-read=*"]]) {
+  test(`a client that is never closed lets its process end, ${flags.length ? "without" : "with"} threads`, async () => {
+    await using fan = await local(gatedWorker().worker);
+    const code = `import { Client } from "toolfan";
+    const fan = new Client({ server: "${fan.server}", token: "${fan.callerToken}" });
+    console.log((await fan.execute(${JSON.stringify(turnOf("echo"))})).results[0].outcome)`;
+    const { stdout } = await run(process.execPath, [...flags, ...script(code)], {
+      cwd: PACKAGE,
+      timeout: 60_000,
+    });
+    assert.equal(stdout, "succeeded\n");
+  });
+}
 
 test("a server that cannot start says why", async () => {
   await assert.rejects(local([], { binary: `${PACKAGE}/absent` }), /absent: put the toolfan/);

@@ -25,7 +25,7 @@ for (const multiplex of [false, true]) {
       const error = await turnError(running);
       assert.equal(error.code, "UNAVAILABLE");
       assert.equal(textsOf(error)[0], "seen");
-      assert.match(textsOf(error)[1] ?? "", /outcome is unknown/);
+      assert.match(textsOf(error)[1] ?? "", /Outcome unknown/);
       assert.equal(relay.connections, 1);
     });
 
@@ -51,7 +51,7 @@ for (const multiplex of [false, true]) {
       await saw("charge began");
       relay.target = successor.address;
       relay.cut();
-      assert.match(textsOf(await turnError(running)).join(), /outcome is unknown/);
+      assert.match(textsOf(await turnError(running)).join(), /Outcome unknown/);
       assert.deepEqual(fresh.log, []);
 
       const next = await fan.execute(turnOf("charge"), { idempotencyKey: "order-2" });
@@ -112,11 +112,11 @@ test("a server that never comes up is named, and nothing counts as run", async (
 
 test("a server that falls silent does not hold a turn past its timeout", async (t) => {
   const { fan, relay } = await startAll(t);
-  await fan.tools();
+  await fan.execute(turnOf("echo"));
   relay.silence();
   const error = await turnError(fan.execute(turnOf("charge"), { timeoutMs: 50 }));
   assert.equal(error.code, "DEADLINE_EXCEEDED");
-  assert.match(textsOf(error).join(), /outcome is unknown/);
+  assert.match(textsOf(error).join(), /Outcome unknown/);
 });
 
 test("an abort between attempts still cancels a keyed turn", async (t) => {

@@ -117,6 +117,15 @@ export async function startRelay(t: TestContext, target: string | undefined) {
   return relay;
 }
 
+/** Gives the function that undoes it. */
+export function setEnvironment(variables: [name: string, value: string][]) {
+  const before = process.env;
+  process.env = { ...before, ...Object.fromEntries(variables) };
+  return () => {
+    process.env = before;
+  };
+}
+
 export async function until(condition: () => boolean) {
   const deadline = performance.now() + 30_000;
   while (!condition()) {

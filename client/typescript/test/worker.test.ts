@@ -174,20 +174,26 @@ test("a lost stream stops reads, and its write keeps the slot until it ends", as
   const server = await startServer(t);
   const relay = await startRelay(t, server.address);
   const { worker, log, open, saw } = gatedWorker({ slots: 2 });
+  let arrived = 0;
+  worker.read({
+    name: "meet",
+    async run() {
+      arrived++;
+      await until(() => arrived === 2);
+      return "met";
+    },
+  });
   const running = await startWorker(t, worker, { server: relay.address });
   defer(t, open);
   const fan = startClient(t, { server: server.address });
-  let started = 0;
-  const onProgress = ({ type }: { type: string }) => (started += Number(type === "started"));
-  const first = fan.execute(turnOf("charge", "hold"), { onProgress });
+  const first = fan.execute(turnOf("charge", "hold"));
   await Promise.all([saw("charge began"), saw("hold began")]);
 
   relay.cut();
   await until(() => running.welcomes() === 2 && log.length === 4);
-  const second = fan.execute(turnOf("charge"), { onProgress });
-  await until(() => started === 4);
-  const waiting = await fan.execute(turnOf("echo"), { timeoutMs: 100 });
-  assert.equal(waiting.results[0]?.outcome, "timed_out");
+  // The read holds the one slot that is left, so the server keeps further calls to itself.
+  const { results } = await fan.execute(turnOf("echo"), { timeoutMs: 100 });
+  assert.deepEqual([results[0]?.outcome, results[0]?.attempts], ["timed_out", 0]);
   assert.deepEqual(log.slice(2), ["hold signalled", "hold began"]);
 
   open();
@@ -195,7 +201,9 @@ test("a lost stream stops reads, and its write keeps the slot until it ends", as
     (await first).results.map((result) => result.outcome),
     ["worker_lost", "succeeded"],
   );
-  assert.deepEqual(textsOf(await second), ["charge done"]);
+  const both = await fan.execute(turnOf("meet", "meet"), { timeoutMs: 20_000 });
+  assert.deepEqual(textsOf(both), ["met", "met"]);
+  assert.equal(running.welcomes(), 2);
 });
 
 test("a silent server is dropped", async (t) => {

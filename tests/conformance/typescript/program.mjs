@@ -1,7 +1,7 @@
 // The TypeScript SDK's side of the conformance suite; ../README.md specifies it.
 // It needs `npm ci && npm run build` in client/typescript.
 
-import { existsSync } from "node:fs";
+import { appendFileSync, existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import process from "node:process";
 import { createInterface } from "node:readline";
@@ -62,6 +62,20 @@ function makeWorker(name) {
       tool("hold_write", { gate: z.string() }, ({ gate }, call) => hold(gate, call, false)),
       { resources: { gates: "gate" } },
     )
+    .write(
+      tool("append", { path: z.string(), line: z.string() }, ({ path, line }) => {
+        appendFileSync(path, `${line}\n`);
+        return "ok";
+      }),
+      { resources: { lines: "line" } },
+    )
+    .read(
+      tool("block", { seconds: z.number() }, ({ seconds }) => {
+        console.log("started block");
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms(seconds));
+        return name;
+      }),
+    )
     .read(
       tool(`span_${name}`, {}, () => {
         tracer.startSpan(`work ${name}`).end();
@@ -88,6 +102,13 @@ function optionsOf(job) {
     options.signal = controller.signal;
     options.onProgress = ({ type }) => type === "progress" && controller.abort();
   }
+  if (job.answers) {
+    const answers = Object.entries(job.answers).map(([key, { text, is_error }]) => [
+      key,
+      is_error ? new ToolError(text) : text,
+    ]);
+    options.answers = Object.fromEntries(answers);
+  }
   if (job.local) options.local = { shout: ({ text }) => text.toUpperCase() };
   if (job.deny) {
     options.approve = ({ toolName, toolUseId }) => {
@@ -107,10 +128,43 @@ async function* modelStream(events) {
   }
 }
 
+async function inspect(client, response) {
+  const calls = (await client.inspect(response)).map((call) => ({
+    tool_use_id: call.toolUseId,
+    name: call.toolName,
+    answer_key: call.answerKey,
+    effect: call.effect ?? null,
+    runnable: call.runnable,
+  }));
+  return { calls };
+}
+
+async function appendLines(client, { path, count, at_once }) {
+  const outcomes = {};
+  let next = 0;
+  const lane = async () => {
+    while (next < count) {
+      const input = { path, line: String(next++) };
+      const outcome = await client
+        .execute([{ type: "tool_use", id: "a", name: "append", input }])
+        .then(
+          ({ results }) => results[0].outcome,
+          (error) => error.message,
+        );
+      outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
+    }
+  };
+  await Promise.all(Array.from({ length: at_once }, lane));
+  return { outcomes };
+}
+
 async function doJob(client, job) {
   const options = optionsOf(job);
   try {
     if (job.tools) return { tools: await client.tools({ waitFor: job.tools }) };
+    if (job.inspect) return await inspect(client, job.inspect);
+    if (job.stop) return { stopped: await client.cancel({ idempotencyKey: job.stop }) };
+    if (job.appends) return await appendLines(client, job.appends);
     const turn = await (job.feed
       ? client.feed(modelStream(job.feed), options).result()
       : client.execute(job.turn, options));
@@ -130,7 +184,7 @@ async function doJob(client, job) {
 }
 
 async function runCaller(multiplex) {
-  const client = new Client({ multiplex });
+  const client = new Client({ multiplex, retryForMs: ms(process.env.CONFORMANCE_RETRY_FOR) });
   for await (const line of createInterface(process.stdin)) {
     const job = JSON.parse(line);
     const inSpan = (span) => doJob(client, job).finally(() => span.end());

@@ -1,7 +1,7 @@
-/** The calls that a caller answers itself: local tools, and writes that were not approved. */
+/** The calls that a caller answers itself: by hand, with local tools, or by not approving them. */
 
 import { create } from "@bufbuild/protobuf";
-import type { InspectedCall } from "../gen/toolfan/v1/executor_pb.js";
+import type * as wire from "../gen/toolfan/v1/executor_pb.js";
 import { Effect } from "../gen/toolfan/v1/tool_pb.js";
 import { type Answer, AnswerSchema } from "../gen/toolfan/v1/turn_pb.js";
 import type { Log } from "../log.js";
@@ -9,10 +9,11 @@ import { failure } from "../output.js";
 import { answerOf } from "../running/answer.js";
 import { InputReader, readKeepingDigits } from "../running/digits.js";
 import { refusalOf } from "../running/rounding.js";
-import type { KnownResult } from "./fallback.js";
+import { unlessAborted } from "../time.js";
+import { callIds, type KnownResult } from "./fallback.js";
 import { isExcluded, type TurnOptions } from "./options.js";
 import { refusalForRounded } from "./rounded.js";
-import { readContents, tellProgress } from "./turn.js";
+import { type Position, readContents, tellProgress } from "./turn.js";
 
 /** A call that the model made, or an invocation inside its `batch_tool` call. */
 export interface PendingCall {
@@ -42,7 +43,23 @@ export interface LocalToolWithOptions {
 /** Only `true` approves. A string refuses, and tells the model why. */
 export type Approver = (call: PendingCall) => boolean | string | Promise<boolean | string>;
 
+/** A call as `inspect` gives it. */
+export interface InspectedCall extends Omit<PendingCall, "signal"> {
+  position: Position;
+  /** The key that answers this call in `answers`. */
+  answerKey: string;
+  /** Undefined if no worker offers the tool now. */
+  effect: "read" | "write" | undefined;
+  /** False if the turn's stop reason or the call's input forbids running it. */
+  runnable: boolean;
+}
+
 export interface AnswerOptions {
+  /**
+   * Results for calls that are then not run, by `answerKey`, which is usually the call's id. Each is
+   * what a tool would return; a `ToolError` fails the call.
+   */
+  answers?: Record<string, unknown>;
   /** Tools that run in this process, by name: one at a time, before the rest of the turn. */
   local?: Record<string, LocalTool | LocalToolWithOptions>;
   /** Asked, one call at a time, about every call that is neither local nor known to be a read. */
@@ -62,25 +79,53 @@ export interface AnswerSettings {
   roundedNumbers: Set<string> | undefined;
 }
 
-/** Stops early if the signal aborts. The turn must then not be sent. */
-export async function answerCalls(
-  calls: readonly InspectedCall[],
-  options: AnswerOptions & TurnOptions,
+const EFFECTS: Partial<Record<Effect, "read" | "write">> = {
+  [Effect.READ]: "read",
+  [Effect.WRITE]: "write",
+};
+
+/** The answers that came with the turn. */
+export async function givenAnswers(
+  turnJson: string,
+  given: Record<string, unknown>,
   settings: AnswerSettings,
 ): Promise<Answers> {
-  const { local = {}, approve, allowedTools, signal = new AbortController().signal } = options;
-  // Without a prototype, a call whose id is `__proto__` can be refused like any other.
+  // Without a prototype, a call whose id is `__proto__` can be answered like any other.
   const answers: Answers = { byKey: Object.create(null) as Answers["byKey"], known: new Map() };
+  const call = { signal: new AbortController().signal, progress: () => undefined };
+  for (const [key, value] of Object.entries(given)) {
+    const policy = { ...settings, toolName: `the answer to ${key}`, isRead: false };
+    const { content, isError } = await answerOf(() => value, call, policy);
+    answers.byKey[key] = create(AnswerSchema, { content, isError });
+  }
+  if (Object.keys(given).length === 0) return answers;
+  callIds(turnJson).forEach((id, position) => {
+    const answer = answers.byKey[id] ?? answers.byKey[`#${position}`];
+    if (answer)
+      answers.known.set(position, { isError: answer.isError, ...readContents(answer.content) });
+  });
+  return answers;
+}
+
+/** Adds to `answers`. Stops early if the signal aborts, and the turn must then not be sent. */
+export async function answerCalls(
+  calls: readonly InspectedCall[],
+  answers: Answers,
+  options: AnswerOptions & TurnOptions,
+  settings: AnswerSettings,
+): Promise<void> {
+  const { local = {}, approve, allowedTools, signal = new AbortController().signal } = options;
   const record = ({ answerKey, position }: InspectedCall, given: Omit<Answer, "$typeName">) => {
     const { content, isError } = given;
     answers.byKey[answerKey] = create(AnswerSchema, { content, isError });
-    if (position?.invocation !== undefined) return;
-    answers.known.set(position?.call ?? 0, { isError, ...readContents(content) });
+    if (position.invocation !== undefined) return;
+    answers.known.set(position.call, { isError, ...readContents(content) });
   };
   const runnable = [];
   for (const inspected of calls) {
-    if (!inspected.runnable) continue;
-    const call = pending(inspected, signal);
+    if (!inspected.runnable || inspected.answerKey in answers.byKey) continue;
+    const { toolUseId, toolName, toolset, input, inputJson } = inspected;
+    const call = { toolUseId, toolName, toolset, input, inputJson, signal };
     const { roundedNumbers } = settings;
     const refusal = roundedNumbers && refusalForRounded(call.inputJson || "{}", roundedNumbers);
     // An excluded tool is left to the server, which answers that it is unknown.
@@ -94,9 +139,9 @@ export async function answerCalls(
 
   // Approvals come first, so that nothing has run if the hook throws.
   for (const { inspected, call, tool } of runnable) {
-    if (!approve || tool || inspected.effect === Effect.READ) continue;
-    const verdict = await unlessAborted(signal, () => approve(call));
-    if (signal.aborted) return answers;
+    if (!approve || tool || inspected.effect === "read") continue;
+    const verdict = await ask(approve, call);
+    if (signal.aborted) return;
     if (verdict === true) continue;
     const reason = typeof verdict === "string" ? ` ${verdict}` : "";
     record(inspected, failure(`Not executed: the call was not approved.${reason}`));
@@ -104,8 +149,7 @@ export async function answerCalls(
   for (const { inspected, call, tool } of runnable) {
     if (signal.aborted) break;
     if (!tool) continue;
-    const { call: index = 0, invocation } = inspected.position ?? {};
-    const where = { toolUseId: call.toolUseId, position: { call: index, invocation } };
+    const where = { toolUseId: call.toolUseId, position: inspected.position };
     const progress = (message: string) => {
       tellProgress(options.onProgress, { type: "progress", ...where, message });
     };
@@ -113,7 +157,6 @@ export async function answerCalls(
     const policy = { ...settings, toolName: call.toolName, isRead: false };
     record(inspected, await answerOf(() => runLocal(tool, call), { signal, progress }, policy));
   }
-  return answers;
 }
 
 function runLocal(given: LocalTool | LocalToolWithOptions, call: PendingCall): unknown {
@@ -124,21 +167,38 @@ function runLocal(given: LocalTool | LocalToolWithOptions, call: PendingCall): u
   return tool.run(input, { ...call, input });
 }
 
-function pending({ call }: InspectedCall, signal: AbortSignal): PendingCall {
+export function readInspected(inspected: wire.InspectedCall): InspectedCall {
+  const { call, position, answerKey, effect, runnable } = inspected;
   const { id = "", name = "", toolset = "", inputJson = "" } = call ?? {};
-  const input = readKeepingDigits(inputJson || "{}") as Record<string, unknown>;
-  return { toolUseId: id, toolName: name, toolset, input, inputJson, signal };
+  return {
+    toolUseId: id,
+    toolName: name,
+    toolset,
+    input: readInput(inputJson),
+    inputJson,
+    position: { call: position?.call ?? 0, invocation: position?.invocation },
+    answerKey,
+    effect: EFFECTS[effect],
+    runnable,
+  };
+}
+
+/** Empty for a call whose input was cut off or is not JSON. */
+function readInput(inputJson: string): Record<string, unknown> {
+  try {
+    return readKeepingDigits(inputJson || "{}") as Record<string, unknown>;
+  } catch {
+    return {};
+  }
 }
 
 /** A person may never answer, which must not hold up a cancel. */
-async function unlessAborted<T>(signal: AbortSignal, ask: () => T | Promise<T>) {
-  if (signal.aborted) return undefined;
-  let onAbort!: () => void;
-  const aborted = new Promise<void>((resolve) => (onAbort = resolve));
-  signal.addEventListener("abort", onAbort);
+async function ask(approve: Approver, call: PendingCall): Promise<unknown> {
   try {
-    return await Promise.race([aborted, ask()]);
-  } finally {
-    signal.removeEventListener("abort", onAbort);
+    call.signal.throwIfAborted();
+    return await unlessAborted(Promise.resolve(approve(call)), call.signal);
+  } catch (error) {
+    if (call.signal.aborted) return false;
+    throw error;
   }
 }

@@ -1,8 +1,7 @@
-/** One attempt at a turn, whichever RPC carries it, and what its failure allows. */
+/** One attempt at a turn, whichever RPC carries it. */
 
-import { status, type StatusObject } from "@grpc/grpc-js";
-import { type Code, statusError, ToolfanError } from "../errors.js";
 import type { TurnEvent } from "../gen/toolfan/v1/turn_pb.js";
+import type { Failure } from "../net/failure.js";
 
 /** How an attempt reports. It ends with a `result` event or with a failure. */
 export interface Observer {
@@ -17,40 +16,4 @@ export interface Attempt {
   cancel?(): void;
   /** Stops listening. */
   abandon(): void;
-}
-
-/**
- * `unsent`: the request never left. `refused`: the server ran none of it. `broken`: nobody knows.
- */
-export type FailureKind = "unsent" | "refused" | "broken";
-
-export class Failure extends Error {
-  constructor(
-    readonly kind: FailureKind,
-    readonly error: ToolfanError,
-  ) {
-    super(error.message);
-  }
-}
-
-/** Codes that a broken connection never gives. */
-const REFUSALS: readonly Code[] = [
-  "INVALID_ARGUMENT",
-  "OUT_OF_RANGE",
-  "UNAUTHENTICATED",
-  "PERMISSION_DENIED",
-  "FAILED_PRECONDITION",
-  "NOT_FOUND",
-  "UNIMPLEMENTED",
-];
-
-/** Reads the status of an RPC that ended without its answer. */
-export function failureOf(end: StatusObject): Failure {
-  if (end.code === status.OK) {
-    const error = new ToolfanError("UNAVAILABLE", "the server ended the stream without a result");
-    return new Failure("broken", error);
-  }
-  const error = statusError(end);
-  const refused = end.metadata.get("toolfan-refused").length > 0 || REFUSALS.includes(error.code);
-  return new Failure(refused ? "refused" : "broken", error);
 }

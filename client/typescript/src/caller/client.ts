@@ -1,14 +1,22 @@
 /** Sends a model's turns to toolfan. */
 
-import pRetry from "p-retry";
-import { type ConnectOptions, Endpoint } from "../endpoint.js";
+import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { ToolfanError } from "../errors.js";
 import { ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
+import type * as wire from "../gen/toolfan/v1/turn_pb.js";
 import { checkOptions, CONNECT_OPTIONS, type OptionNames } from "../known-options.js";
 import { type Log, logToStandardError } from "../log.js";
-import { BACKOFF } from "../time.js";
-import { answerCalls, type AnswerOptions } from "./answers.js";
-import { Failure } from "./attempt.js";
+import type { Method } from "../net/channel.js";
+import { type ConnectOptions, Endpoint } from "../net/endpoint.js";
+import { Failure } from "../net/failure.js";
+import { backoffMs, pause } from "../time.js";
+import {
+  answerCalls,
+  type AnswerOptions,
+  givenAnswers,
+  type InspectedCall,
+  readInspected,
+} from "./answers.js";
 import { Dialer } from "./dialer.js";
 import { Execution, type Job } from "./execution.js";
 import { Feed } from "./feed.js";
@@ -21,6 +29,7 @@ import {
   writeOptions,
   writeTurn,
 } from "./options.js";
+import { mayRepeatQuery } from "./resending.js";
 import { roundedNumbersIn } from "./rounded.js";
 import { wholeTurn } from "./transports.js";
 import type { AnthropicReply, Turn } from "./turn.js";
@@ -37,6 +46,11 @@ export interface ClientOptions extends ConnectOptions {
 }
 
 export interface ExecuteOptions extends TurnOptions, AnswerOptions {}
+
+export type InspectOptions = Pick<TurnOptions, "format" | "allowedTools" | "signal">;
+
+/** A turn's id is in its `accepted` event. */
+export type TurnName = { turnId: string } | { idempotencyKey: string };
 
 export interface ToolsOptions {
   /** Anthropic by default. */
@@ -96,7 +110,15 @@ const EXECUTE_OPTIONS: OptionNames<ExecuteOptions> = {
   ...TURN_OPTIONS,
   local: true,
   approve: true,
+  answers: true,
 };
+const INSPECT_OPTIONS: OptionNames<InspectOptions> = {
+  format: true,
+  allowedTools: true,
+  signal: true,
+};
+
+const LONGEST_POLL_MS = 250;
 
 /** Connects on first use. One client serves any number of turns at once. */
 export class Client implements AsyncDisposable {
@@ -124,11 +146,7 @@ export class Client implements AsyncDisposable {
       includeBatchTool,
     };
     const list = async () => {
-      const listed = await this.#dialer
-        .query(ExecutorService.method.listTools, request, signal)
-        .catch((error: unknown) => {
-          throw error instanceof Failure ? error.error : error;
-        });
+      const listed = await this.#query(ExecutorService.method.listTools, request, signal);
       const missing = waitFor.filter((name) => !listed.tools.some((tool) => tool.name === name));
       if (missing.length > 0) {
         throw new ToolfanError("DEADLINE_EXCEEDED", `no worker offers ${missing.join(", ")}`);
@@ -138,14 +156,19 @@ export class Client implements AsyncDisposable {
       }
       return JSON.parse(listed.toolsJson) as Tool[];
     };
-    return pRetry(list, {
-      ...BACKOFF,
-      maxTimeout: 250,
-      maxRetryTime: waitFor.length > 0 ? waitMs : 0,
-      signal,
-      shouldRetry: ({ error }) =>
-        error instanceof ToolfanError && ["DEADLINE_EXCEEDED", "UNAVAILABLE"].includes(error.code),
-    });
+    const giveUpAt = performance.now() + (waitFor.length > 0 ? waitMs : 0);
+    for (let failures = 0; ; failures++) {
+      try {
+        return await list();
+      } catch (error) {
+        const mayPass =
+          error instanceof ToolfanError &&
+          ["DEADLINE_EXCEEDED", "UNAVAILABLE"].includes(error.code);
+        const leftMs = giveUpAt - performance.now();
+        if (!mayPass || leftMs <= 0) throw error;
+        await pause(Math.min(backoffMs(failures), LONGEST_POLL_MS, leftMs), signal);
+      }
+    }
   }
 
   /**
@@ -171,20 +194,47 @@ export class Client implements AsyncDisposable {
       wireOptions: writeOptions(options),
       turnJson: () => turnJson,
     };
-    if (options.local ?? options.approve ?? roundedNumbers) {
-      const turn = { case: "turnJson" as const, value: turnJson };
-      const { inspectTurn } = ExecutorService.method;
-      const { calls } = await this.#dialer
-        .query(inspectTurn, { turn, options: job.wireOptions }, options.signal)
-        .catch(async (error: unknown) => {
-          throw await new Execution(job).explain(error);
-        });
+    const needsCalls = options.local ?? options.approve ?? roundedNumbers;
+    if (needsCalls ?? options.answers) {
       const settings = { ...this.#reporting, roundedNumbers };
-      const { byKey, known } = await answerCalls(calls, options, settings);
-      job.wireOptions.answers = byKey;
-      job.known = known;
+      const answers = await givenAnswers(turnJson, options.answers ?? {}, settings);
+      job.known = answers.known;
+      if (needsCalls) {
+        const calls = await this.#inspect(turnJson, job.wireOptions, options.signal).catch(
+          async (error: unknown) => {
+            throw await new Execution(job).explain(beforeSending(error));
+          },
+        );
+        await answerCalls(calls, answers, options, settings);
+      }
+      job.wireOptions.answers = answers.byKey;
     }
     return new Execution(job).run();
+  }
+
+  /** Says which calls a response holds, with each `batch_tool` call opened up, and runs none. */
+  async inspect(response: object | string, options: InspectOptions = {}): Promise<InspectedCall[]> {
+    checkOptions("inspect", options, INSPECT_OPTIONS);
+    return this.#inspect(writeTurn(response), writeOptions(options), options.signal).catch(unwrap);
+  }
+
+  /** Stops a turn, whose caller still gets a full result. False if no such turn is running. */
+  async cancel(turn: TurnName): Promise<boolean> {
+    const { turnId, idempotencyKey } = turn as { turnId?: string; idempotencyKey?: string };
+    if (!turnId === !idempotencyKey) {
+      throw new TypeError("cancel takes either { turnId } or { idempotencyKey }");
+    }
+    checkOptions("cancel", turn, { turnId: true, idempotencyKey: true });
+    const name = turnId
+      ? { case: "turnId" as const, value: turnId }
+      : { case: "idempotencyKey" as const, value: idempotencyKey ?? "" };
+    try {
+      await this.#query(ExecutorService.method.cancelTurn, { turn: name });
+      return true;
+    } catch (error) {
+      if (error instanceof ToolfanError && error.code === "NOT_FOUND") return false;
+      throw error;
+    }
   }
 
   /**
@@ -196,8 +246,9 @@ export class Client implements AsyncDisposable {
     options: TurnOptions = {},
   ): Feed<Event> {
     checkOptions("feed", options, EXECUTE_OPTIONS);
-    const { local, approve } = options as ExecuteOptions;
-    if (local ?? approve) throw new TypeError("local and approve need the whole turn: use execute");
+    const { local, approve, answers } = options as ExecuteOptions;
+    if (local ?? approve ?? answers)
+      throw new TypeError("answers, local and approve need the whole turn: use execute");
     return new Feed(stream, { dialer: this.#dialer, options, wireOptions: writeOptions(options) });
   }
 
@@ -208,11 +259,11 @@ export class Client implements AsyncDisposable {
   ): Promise<HistoryReport<History>> {
     checkOptions("checkHistory", options, { signal: true });
     const { signal } = options;
-    const { findings, unlistedFindings, callsPerTurn, notes, repairedJson } = await this.#dialer
-      .query(ExecutorService.method.checkHistory, { historyJson: writeTurn(history) }, signal)
-      .catch((error: unknown) => {
-        throw error instanceof Failure ? error.error : error;
-      });
+    const { findings, unlistedFindings, callsPerTurn, notes, repairedJson } = await this.#query(
+      ExecutorService.method.checkHistory,
+      { historyJson: writeTurn(history) },
+      signal,
+    );
     return {
       findings: findings.map(({ rule, pointer, message }) => ({ rule, pointer, message })),
       unlistedFindings,
@@ -232,10 +283,35 @@ export class Client implements AsyncDisposable {
     return this.close();
   }
 
+  #query<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    request: MessageInitShape<I>,
+    signal?: AbortSignal,
+  ): Promise<MessageShape<O>> {
+    return this.#dialer.query<I, O>(method, request, signal).catch(unwrap);
+  }
+
+  /** Rejects with a `Failure`. */
+  async #inspect(turnJson: string, options: wire.TurnOptions, signal?: AbortSignal) {
+    const request = { turn: { case: "turnJson" as const, value: turnJson }, options };
+    const { calls } = await this.#dialer.query(ExecutorService.method.inspectTurn, request, signal);
+    return calls.map(readInspected);
+  }
+
   /** An agent lists its tools before every request, which would repeat each warning. */
   #warnOnce(message: string): void {
     if (this.#warnings.has(message)) return;
     this.#warnings.add(message);
     process.emitWarning(message, "ToolfanWarning");
   }
+}
+
+function unwrap(error: unknown): never {
+  throw error instanceof Failure ? error.error : error;
+}
+
+/** However a query about a turn failed, the turn itself was not sent. */
+function beforeSending(error: unknown): unknown {
+  if (!(error instanceof Failure)) return error;
+  return new Failure(mayRepeatQuery(error) ? "unsent" : "refused", error.error);
 }

@@ -1,56 +1,73 @@
-/** A caller's connection to one server, and its replacement when that server goes away. */
+/** A caller's connection to one server, and its watch on that server. */
 
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
-import { Channel, type Method } from "../channel.js";
-import type { Endpoint } from "../endpoint.js";
 import { ToolfanError } from "../errors.js";
-import { type DescribeServerResponse, ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
-import { Failure, failureOf } from "./attempt.js";
+import { ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
+import { Channel, type Method } from "../net/channel.js";
+import type { Endpoint } from "../net/endpoint.js";
+import { Failure, failureOf } from "../net/failure.js";
+import type { Ending } from "../net/thread/messages.js";
 import { Multiplexer } from "./multiplexer.js";
+import type { ServerRecord } from "./resending.js";
 
 /** For the RPCs that the server answers without running anything. */
 const QUERY_TIMEOUT_MS = 10_000;
 /** A connection is replaced after one to two times this, so that new replicas get callers too. */
 const MIN_AGE_MS = 120_000;
+/** How soon a server that had no record is asked again. */
+const DESCRIBE_AGAIN_MS = 1000;
 
 export class Connection {
   readonly channel: Channel;
-  /** Asked first, which proves the connection: a failure before it cannot have sent a turn. */
-  readonly server: Promise<DescribeServerResponse>;
+  readonly #address: string;
   readonly #expiry = performance.now() + MIN_AGE_MS * (1 + Math.random());
   #multiplexer?: Multiplexer;
-  #described = false;
+  #server?: Promise<ServerRecord>;
+  #describeAgainAt = Infinity;
   #retired = false;
+  #closed = false;
   #users = 0;
 
   constructor(endpoint: Endpoint) {
-    this.channel = new Channel(endpoint);
-    this.server = this.query(ExecutorService.method.describeServer, {}).then(
-      (server) => {
-        this.#described = true;
-        return server;
-      },
-      (failure: unknown) => {
-        this.retire();
-        if (!(failure instanceof Failure) || failure.kind === "refused") throw failure;
-        const message = `cannot reach toolfan at ${endpoint.address}: ${failure.message}`;
-        throw new Failure("unsent", new ToolfanError("UNAVAILABLE", message));
-      },
-    );
+    this.#address = endpoint.address;
+    this.channel = new Channel(endpoint, this.retire);
   }
 
   get usable(): boolean {
-    if (this.#retired) return false;
-    return !this.#described || (this.channel.connected && performance.now() < this.#expiry);
+    return !this.#retired && performance.now() < this.#expiry;
   }
 
-  get multiplexer(): Multiplexer {
-    if (!this.#multiplexer?.open) {
-      this.#multiplexer = new Multiplexer(this.channel, () => {
-        this.retire();
-      });
+  /**
+   * The stream that watches the server, with room for a turn of this size. A proxy keeps the
+   * connection open when the server goes, so only the end of this stream shows that.
+   */
+  multiplexer(bytes = 0): Multiplexer {
+    if (!this.#multiplexer?.hasRoomFor(bytes)) {
+      this.#multiplexer?.close();
+      this.#multiplexer = new Multiplexer(this.channel, this.retire);
     }
     return this.#multiplexer;
+  }
+
+  /** Resolves once a turn may be sent. A failure until then cannot have sent one. */
+  async readyForTurn(): Promise<ServerRecord> {
+    if (performance.now() >= this.#describeAgainAt) this.#server = undefined;
+    try {
+      const [server] = await Promise.all([
+        (this.#server ??= this.#describe()),
+        this.multiplexer().accepted,
+      ]);
+      return server;
+    } catch (failure) {
+      this.retire();
+      if (!(failure instanceof Failure) || failure.kind === "refused") throw failure;
+      throw this.#unreachable(failure);
+    }
+  }
+
+  /** Throws a `Failure` if the server has left or begun to drain. Call it just before sending. */
+  checkWatch(): void {
+    if (this.#multiplexer?.gone) throw this.#unreachable({ message: "the server is leaving" });
   }
 
   /** Rejects with a `Failure`. */
@@ -60,43 +77,51 @@ export class Connection {
     timeoutMs = QUERY_TIMEOUT_MS,
   ): Promise<MessageShape<O>> {
     return new Promise((resolve, reject) => {
-      let answered = false;
-      this.channel.unary<I, O>(
-        method,
-        request,
-        {
-          onMessage(response) {
-            answered = true;
-            resolve(response);
-          },
-          onEnd(end) {
-            if (!answered) reject(failureOf(end));
-          },
-        },
-        { timeoutMs },
-      );
+      const onEnd = (ending: Ending) => {
+        const failure = failureOf(ending);
+        reject(failure.kind === "unsent" ? this.#unreachable(failure) : failure);
+      };
+      const limits = { timeoutMs, silenceMs: timeoutMs };
+      this.channel.stream<I, O>(method, { onMessage: resolve, onEnd }, limits).end(request);
     });
   }
 
-  /** Keeps the connection open for the work, even if it is retired meanwhile. */
-  async use<T>(work: (server: DescribeServerResponse) => Promise<T>): Promise<T> {
+  /** Keeps the process alive and the connection open for the work, even if it is retired meanwhile. */
+  async use<T>(work: () => Promise<T>): Promise<T> {
     this.#users++;
+    this.channel.network.hold();
     try {
-      return await work(await this.server);
+      return await work();
     } finally {
       this.#users--;
+      this.channel.network.release();
       this.#closeIfUnused();
     }
   }
 
   /** Takes no new work, and closes after the work that it has. */
-  retire(): void {
+  readonly retire = (): void => {
     this.#retired = true;
     this.#closeIfUnused();
+  };
+
+  async #describe(): Promise<ServerRecord> {
+    this.#describeAgainAt = Infinity;
+    const server = await this.query(ExecutorService.method.describeServer, {});
+    if (!server.recordId) this.#describeAgainAt = performance.now() + DESCRIBE_AGAIN_MS;
+    return server;
   }
 
+  #unreachable({ message }: { message: string }): Failure {
+    const preface = `cannot reach toolfan at ${this.#address}: `;
+    const text = message.startsWith(preface) ? message : preface + message;
+    return new Failure("unsent", new ToolfanError("UNAVAILABLE", text));
+  }
+
+  /** While the watch is open, a draining server refuses turns and does not close its port. */
   #closeIfUnused(): void {
-    if (!this.#retired || this.#users > 0) return;
+    if (!this.#retired || this.#users > 0 || this.#closed) return;
+    this.#closed = true;
     this.#multiplexer?.close();
     this.channel.close();
   }

@@ -1,16 +1,15 @@
 /** Gives each request a live connection, and tries again for a bounded time where that is safe. */
 
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
-import pRetry from "p-retry";
-import type { Method } from "../channel.js";
-import type { Endpoint } from "../endpoint.js";
-import type { DescribeServerResponse } from "../gen/toolfan/v1/executor_pb.js";
-import { BACKOFF } from "../time.js";
-import { Failure } from "./attempt.js";
+import type { Method } from "../net/channel.js";
+import type { Endpoint } from "../net/endpoint.js";
+import { Failure } from "../net/failure.js";
+import { backoffMs, pause, unlessAborted } from "../time.js";
 import { Connection } from "./connection.js";
+import { callsForAnotherServer, mayRepeatQuery, Patience } from "./resending.js";
 
 export interface Request<T> {
-  send(connection: Connection, server: DescribeServerResponse): Promise<T>;
+  send(connection: Connection): Promise<T>;
   /** Asked about every failure. */
   mayResend(failure: Failure): boolean;
   /** Ends the attempts, though not one that is under way. */
@@ -29,25 +28,19 @@ export class Dialer {
   /** Rejects with the last `Failure`, or with the signal's reason. */
   async send<T>(request: Request<T>): Promise<T> {
     if (this.#closed) throw new Error("the client is closed");
-    let giveUpAt = Infinity;
-    let attemptBegan = 0;
-    const attempt = () => {
-      attemptBegan = performance.now();
-      return this.#attempt(request);
-    };
-    return pRetry(attempt, {
-      ...BACKOFF,
-      signal: request.signal,
-      shouldRetry: ({ error }) => {
-        if (!(error instanceof Failure) || !request.mayResend(error)) return false;
-        // The time in which a turn was running is not time spent waiting for a server.
-        const now = performance.now();
-        const wasRunning = error.kind === "broken" && error.error.code !== "DEADLINE_EXCEEDED";
-        if (wasRunning) giveUpAt += now - attemptBegan;
-        giveUpAt = Math.min(giveUpAt, now + this.retryForMs);
-        return now < giveUpAt;
-      },
-    });
+    const patience = new Patience(this.retryForMs);
+    for (let failures = 0; ; failures++) {
+      request.signal?.throwIfAborted();
+      const began = performance.now();
+      try {
+        return await this.#attempt(request);
+      } catch (error) {
+        if (!(error instanceof Failure) || !request.mayResend(error)) throw error;
+        const leftMs = patience.leftAfter(error, began, performance.now());
+        if (leftMs <= 0) throw error;
+        await pause(Math.min(backoffMs(failures), leftMs), request.signal);
+      }
+    }
   }
 
   /** Sends a request that changes nothing, and so can always be sent again. */
@@ -56,8 +49,9 @@ export class Dialer {
     request: MessageInitShape<I>,
     signal?: AbortSignal,
   ): Promise<MessageShape<O>> {
-    const send = (connection: Connection) => connection.query<I, O>(method, request);
-    return this.send({ send, mayResend: callsForAnotherServer, signal });
+    const send = (connection: Connection) =>
+      unlessAborted(connection.query<I, O>(method, request), signal);
+    return this.send({ send, mayResend: mayRepeatQuery, signal });
   }
 
   /** Requests that are under way still finish. */
@@ -73,7 +67,7 @@ export class Dialer {
     }
     const connection = this.#current;
     try {
-      return await connection.use((server) => request.send(connection, server));
+      return await connection.use(() => request.send(connection));
     } catch (error) {
       if (error instanceof Failure && callsForAnotherServer(error)) connection.retire();
       throw error;
@@ -81,9 +75,4 @@ export class Dialer {
       if (this.#closed) connection.retire();
     }
   }
-}
-
-/** True unless the server refused the request for what it is. */
-export function callsForAnotherServer({ kind, error }: Failure): boolean {
-  return kind !== "refused" || ["UNAVAILABLE", "FAILED_PRECONDITION"].includes(error.code);
 }

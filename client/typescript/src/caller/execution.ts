@@ -3,20 +3,31 @@
 import { randomUUID } from "node:crypto";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { messageOf, ToolfanError } from "../errors.js";
-import { type DescribeServerResponse, ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
+import { ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
 import type * as wire from "../gen/toolfan/v1/turn_pb.js";
-import { after } from "../time.js";
+import { Failure } from "../net/failure.js";
+import { afterWaiting, unlessAborted } from "../time.js";
 import { traceHeaders } from "../tracing.js";
-import { type Attempt, Failure } from "./attempt.js";
+import type { Attempt } from "./attempt.js";
 import type { Connection } from "./connection.js";
-import { callsForAnotherServer, type Dialer } from "./dialer.js";
-import { countCalls, fallbackReply, type KnownResult } from "./fallback.js";
+import type { Dialer } from "./dialer.js";
+import {
+  callIds,
+  fallbackReply,
+  type KnownResult,
+  NOT_SENT,
+  TOO_LATE,
+  UNKNOWN,
+} from "./fallback.js";
 import type { TurnOptions } from "./options.js";
+import { Attempts, type ServerRecord } from "./resending.js";
 import type { Transport } from "./transports.js";
 import { readEvent, readTurn, tellProgress, type Turn, TurnError } from "./turn.js";
 
 /** How long past a cancel or the turn's timeout the server's own result is waited for. */
 const GRACE_MS = 3000;
+/** A first attempt that starts sooner than this carries the whole timeout, which the grace covers. */
+const SLOW_START_MS = 1000;
 
 export interface Job {
   dialer: Dialer;
@@ -40,39 +51,37 @@ export class Execution {
   readonly #began = performance.now();
   /** Aborts when no further attempt is wanted. Made on demand, as most turns never stop early. */
   readonly #stopping?: AbortController;
-  #key: string;
-  #recordId = "";
-  #sent = false;
-  /** An attempt may have run calls, so only the same record can take the turn again. */
-  #mayHaveRun = false;
+  readonly #attempts: Attempts;
   #current?: { attempt: Attempt; connection: Connection; turnId?: string; giveUp: () => void };
   #result?: wire.TurnResult;
-  #graceTimer?: NodeJS.Timeout;
+  #lastFailure?: Failure;
+  #endGrace?: () => void;
 
   constructor(job: Job) {
     this.#job = job;
     this.#known = job.known ?? new Map<number, KnownResult>();
-    this.#key = job.wireOptions.idempotencyKey;
+    this.#attempts = new Attempts(job.wireOptions.idempotencyKey, randomUUID);
     if (job.options.signal ?? job.options.timeoutMs) this.#stopping = new AbortController();
   }
 
   async run<Message>(): Promise<Turn<Message>> {
     const { dialer, options } = this.#job;
     const { signal, timeoutMs } = options;
-    const overdue = timeoutMs ? after(timeoutMs + GRACE_MS, this.#giveUp) : undefined;
+    const endWait = timeoutMs ? afterWaiting(timeoutMs + GRACE_MS, this.#giveUp) : undefined;
     signal?.addEventListener("abort", this.#cancel);
     if (signal?.aborted) this.#cancel();
     try {
       this.#result = await dialer.send({
-        send: (connection, server) => this.#attempt(connection, server),
-        mayResend: (failure) => this.#mayResend(failure),
+        send: (connection) => this.#attempt(connection),
+        mayResend: (failure) => this.#attempts.mayResend((this.#lastFailure = failure)),
         signal: this.#stopping?.signal,
       });
+      signal?.throwIfAborted();
     } catch (error) {
-      if (!this.#result || signal?.aborted) throw await this.explain(error);
+      throw await this.explain(error);
     } finally {
-      clearTimeout(overdue);
-      clearTimeout(this.#graceTimer);
+      endWait?.();
+      this.#endGrace?.();
       signal?.removeEventListener("abort", this.#cancel);
     }
     const completed = await this.#completeCutFeed(this.#result);
@@ -86,8 +95,10 @@ export class Execution {
     return signal?.aborted ? this.#cancelled(signal) : this.#failed(error);
   }
 
-  async #attempt(connection: Connection, server: DescribeServerResponse): Promise<wire.TurnResult> {
+  async #attempt(connection: Connection): Promise<wire.TurnResult> {
+    const server = await unlessAborted(connection.readyForTurn(), this.#stopping?.signal);
     this.#stopping?.signal.throwIfAborted();
+    connection.checkWatch();
     const options = this.#optionsFor(server);
     for (const call of this.#unexecuted.splice(0)) this.#known.delete(call);
     try {
@@ -110,7 +121,7 @@ export class Execution {
             // accepted before its events are read, and is refused if they are malformed.
             const isBadFeed = this.#job.fed && failure.error.code === "INVALID_ARGUMENT";
             if (this.#current?.turnId && !isBadFeed) failure = new Failure("broken", failure.error);
-            if (failure.kind === "broken") this.#mayHaveRun = true;
+            this.#attempts.note(failure);
             reject(failure);
           },
         };
@@ -126,31 +137,14 @@ export class Execution {
     }
   }
 
-  #optionsFor(server: DescribeServerResponse): wire.TurnOptions {
-    if (!this.#mayHaveRun) {
-      this.#recordId = server.recordId;
-      if (server.recordShared) this.#key ||= randomUUID();
-    }
-    const options = { ...this.#job.wireOptions, idempotencyKey: this.#key };
-    if (this.#key) {
-      options.recordId = this.#recordId;
-      options.keyIsNew = !this.#mayHaveRun && !this.#job.wireOptions.idempotencyKey;
-    }
-
+  #optionsFor(server: ServerRecord): wire.TurnOptions {
+    const options = { ...this.#job.wireOptions, ...this.#attempts.next(server) };
     const { timeoutMs } = this.#job.options;
-    if (timeoutMs && this.#sent) {
-      const left = Math.ceil(timeoutMs - (performance.now() - this.#began));
-      options.turnTimeout = durationFromMs(Math.max(1, left));
+    const spentMs = performance.now() - this.#began;
+    if (timeoutMs && (this.#lastFailure ?? spentMs > SLOW_START_MS)) {
+      options.turnTimeout = durationFromMs(Math.max(1, Math.ceil(timeoutMs - spentMs)));
     }
-    this.#sent = true;
     return options;
-  }
-
-  #mayResend(failure: Failure): boolean {
-    if (failure.kind === "broken") return this.#key !== "";
-    // Another record cannot know what an earlier attempt did.
-    if (failure.error.code === "FAILED_PRECONDITION") return this.#key !== "" && !this.#mayHaveRun;
-    return callsForAnotherServer(failure);
   }
 
   #observe(message: wire.TurnEvent): void {
@@ -172,43 +166,46 @@ export class Execution {
   readonly #cancel = (): void => {
     this.#stopping?.abort();
     this.#askToStop();
-    this.#graceTimer = after(GRACE_MS, this.#giveUp);
+    this.#endGrace = afterWaiting(GRACE_MS, this.#giveUp);
   };
 
   /** Cancels in band, so that the server still says how each call ended. */
   #askToStop(): void {
     if (!this.#current) return;
     const { attempt, connection, turnId } = this.#current;
-    if (attempt.cancel && !this.#key) attempt.cancel();
-    else if (turnId) void this.#cancelOn(connection, turnId);
+    if (attempt.cancel && !this.#attempts.key) attempt.cancel();
+    else if (turnId) void this.#cancelTurn(connection, turnId);
   }
 
-  async #cancelOn(connection: Connection, turnId = ""): Promise<void> {
+  /** Uses the turn's own connection, which leads to its server, unless that takes no more requests. */
+  async #cancelTurn(connection?: Connection, turnId = ""): Promise<void> {
     // Both, as a feed has no key until it ends, and a turn whose RPC was lost may have no known id.
     const names = [
       { case: "turnId", value: turnId },
-      { case: "idempotencyKey", value: this.#key },
+      { case: "idempotencyKey", value: this.#attempts.key },
     ] as const;
+    const cancel = async (turn: (typeof names)[number]) => {
+      const send = (on: Connection) =>
+        on.query(ExecutorService.method.cancelTurn, { turn }, GRACE_MS);
+      try {
+        if (connection) return await send(connection);
+      } catch (error) {
+        if (!(error instanceof Failure && error.kind === "unsent")) throw error;
+      }
+      return this.#job.dialer.send({ send, mayResend: () => false });
+    };
     // If these fail, the turn has ended already or the grace period ends the wait for it.
-    await Promise.allSettled(
-      names
-        .filter(({ value }) => value !== "")
-        .map((turn) => connection.query(ExecutorService.method.cancelTurn, { turn }, GRACE_MS)),
-    );
+    await Promise.allSettled(names.filter(({ value }) => value !== "").map(cancel));
   }
 
   readonly #giveUp = (): void => {
-    this.#stopping?.abort(new Failure("unsent", overdueError()));
+    this.#stopping?.abort(new Failure("unsent", overdueError(this.#lastFailure)));
     this.#current?.giveUp();
   };
 
   async #cancelled(signal: AbortSignal): Promise<TurnError<unknown>> {
-    if (!this.#result && this.#key && this.#mayHaveRun) {
-      // A keyed turn outlives the RPC that was lost.
-      await this.#job.dialer
-        .send({ send: (connection) => this.#cancelOn(connection), mayResend: () => false })
-        .catch(() => undefined);
-    }
+    // A keyed turn outlives the RPC that was lost.
+    if (!this.#result && this.#attempts.broken) await this.#cancelTurn();
     const messages = this.#result
       ? ((await this.#completeCutFeed(this.#result)) ?? readTurn(this.#result).messages)
       : await this.#fallback();
@@ -216,14 +213,14 @@ export class Execution {
   }
 
   async #failed(error: unknown): Promise<unknown> {
-    if (!this.#mayHaveRun) {
-      if (!(error instanceof Failure)) return error;
-      if (error.kind === "refused") return error.error;
-    }
+    const { broken } = this.#attempts;
+    if (error instanceof Failure) {
+      if (!this.#attempts.needsFallback(error)) return error.error;
+    } else if (!broken) return error;
     const code = error instanceof Failure && error.error.code;
     return new TurnError(
       code === "DEADLINE_EXCEEDED" ? code : "UNAVAILABLE",
-      this.#mayHaveRun ? `the turn was lost: ${messageOf(error)}` : messageOf(error),
+      broken ? `the turn was lost: ${messageOf(error)}` : messageOf(error),
       await this.#fallback(),
       { cause: error instanceof Failure ? error.error : error },
     );
@@ -233,17 +230,17 @@ export class Execution {
   async #completeCutFeed(result: wire.TurnResult): Promise<unknown[] | undefined> {
     if (!this.#job.fed) return undefined;
     const turnJson = await this.#job.turnJson();
-    if (countCalls(turnJson) <= result.results.length) return undefined;
-    return fallbackReply(turnJson, new Map(readTurn(result).results.entries()), false);
+    if (callIds(turnJson).length <= result.results.length) return undefined;
+    return fallbackReply(turnJson, new Map(readTurn(result).results.entries()), TOO_LATE);
   }
 
   async #fallback(): Promise<unknown[]> {
-    // With the caller's own key, another process may have sent the turn before.
-    const mayHaveRun = this.#mayHaveRun || this.#job.wireOptions.idempotencyKey !== "";
-    return fallbackReply(await this.#job.turnJson(), this.#known, mayHaveRun);
+    const text = this.#attempts.mayHaveRun ? UNKNOWN : NOT_SENT;
+    return fallbackReply(await this.#job.turnJson(), this.#known, text);
   }
 }
 
-function overdueError(): ToolfanError {
-  return new ToolfanError("DEADLINE_EXCEEDED", "the server gave no result in time");
+function overdueError(lastFailure?: Failure): ToolfanError {
+  const cause = lastFailure ? `: ${lastFailure.message}` : "";
+  return new ToolfanError("DEADLINE_EXCEEDED", `the server gave no result in time${cause}`);
 }

@@ -3,47 +3,56 @@
  * providers' formats; every other reply comes from the server.
  */
 
+import { writeTurn } from "./options.js";
+import type { AnthropicReply, ResultContent } from "./turn.js";
+
 export interface KnownResult {
   toolUseId?: string;
   isError: boolean;
-  text: string;
-  content: readonly { type: string }[];
+  content: readonly ResultContent[];
 }
 
 type Json = Partial<Record<string, unknown>>;
-type Result = Pick<KnownResult, "isError" | "text">;
+interface Result {
+  isError: boolean;
+  text: string;
+}
 
 interface Provider {
   isCall(item: Json): boolean;
+  idOf(item: Json): unknown;
   reply(calls: (readonly [Json, Result])[]): unknown[];
 }
 
-const UNKNOWN =
-  "The outcome is unknown: the connection to the tool service was lost. " +
+export const UNKNOWN =
+  "Outcome unknown: the connection to the tool service was lost. " +
   "The call may have taken effect, so check before repeating it.";
-const NOT_EXECUTED = "Not executed: the call never reached the tool service.";
+export const NOT_SENT = "Not executed: the tool service could not be reached.";
+export const TOO_LATE = "Not executed: the turn had already timed out or been cancelled.";
 
 /** For the formats that have no error flag. */
 const marked = ({ isError, text }: Result) => (isError ? `Error: ${text}` : text);
 
 const anthropic: Provider = {
   isCall: (item) => item.type === "tool_use",
+  idOf: (call) => call.id,
   reply: (calls) => [
     {
       role: "user",
       content: calls.map(([call, { isError, text }]) => ({
         type: "tool_result",
-        tool_use_id: call.id,
-        ...(call.toolset_name ? { toolset_name: call.toolset_name } : {}),
-        ...(text.trim() ? { content: [{ type: "text", text }] } : {}),
+        tool_use_id: call.id ?? null,
+        content: text,
         ...(isError ? { is_error: true } : {}),
+        ...copy(call, "toolset_name"),
       })),
     },
   ],
 };
 
 const openAiChat: Provider = {
-  isCall: (item) => Boolean(item.function ?? item.custom),
+  isCall: (item) => "id" in item && (isObject(item.function) || isObject(item.custom)),
+  idOf: (call) => call.id,
   reply: (calls) =>
     calls.map(([call, result]) => ({
       role: "tool",
@@ -54,39 +63,42 @@ const openAiChat: Provider = {
 
 const openAiResponses: Provider = {
   isCall: (item) => item.type === "function_call" || item.type === "custom_tool_call",
+  idOf: (call) => call.call_id,
   reply: (calls) =>
     calls.map(([call, result]) => ({
       type: `${call.type as string}_output`,
-      call_id: call.call_id,
+      ...copy(call, "call_id"),
       output: marked(result),
     })),
 };
 
 const gemini: Provider = {
-  isCall: (item) => Boolean(item.functionCall ?? item.function_call),
+  isCall: (item) => isObject(item.functionCall ?? item.function_call),
+  idOf: (part) => object(part.functionCall ?? part.function_call).id,
   reply: (calls) => [
     {
       role: "user",
       parts: calls.map(([part, { isError, text }]) => {
-        const { id, name } = object(part.functionCall ?? part.function_call);
+        const call = object(part.functionCall ?? part.function_call);
         const response = isError ? { error: text } : { output: text };
         // The name is required, also where the model left the call's own blank.
-        const named = name === "" ? "unnamed_tool" : name;
-        return { functionResponse: { ...(id ? { id } : {}), name: named, response } };
+        const named = { name: "unnamed_tool", ...copy(call, "name") };
+        return { functionResponse: { ...copy(call, "id"), ...named, response } };
       }),
     },
   ],
 };
 
 const bedrock: Provider = {
-  isCall: (item) => Boolean(item.toolUse) && object(item.toolUse).type !== "server_tool_use",
+  isCall: (item) => isObject(item.toolUse) && item.toolUse.type !== "server_tool_use",
+  idOf: (block) => object(block.toolUse).toolUseId,
   reply: (calls) => [
     {
       role: "user",
       content: calls.map(([block, { isError, text }]) => ({
         toolResult: {
-          toolUseId: object(block.toolUse).toolUseId,
-          content: [{ text: text.trim() ? text : "(no output)" }],
+          toolUseId: bedrock.idOf(block) ?? null,
+          content: [{ text }],
           ...(isError ? { status: "error" } : {}),
         },
       })),
@@ -94,24 +106,38 @@ const bedrock: Provider = {
   ],
 };
 
+/**
+ * Messages that answer every call of a model's response with an error, in the response's own
+ * format. It needs no server. By default the text says that the call may have taken effect.
+ */
+export function fallbackMessages<Message = AnthropicReply>(
+  response: object | string,
+  text: string = UNKNOWN,
+): Message[] {
+  return fallbackReply(writeTurn(response), new Map(), text) as Message[];
+}
+
+/** Answers each call with its result in `known`, by position, or else with the error `text`. */
 export function fallbackReply(
   turnJson: string,
   known: ReadonlyMap<number, KnownResult>,
-  mayHaveRun: boolean,
+  text: string,
 ): unknown[] {
-  const missing = { isError: true, text: mayHaveRun ? UNKNOWN : NOT_EXECUTED };
   const found = findCalls(turnJson);
   const answered = found?.calls.map((call, position) => {
     const result = known.get(position);
     // A fallback in a feed can drop calls, which moves the others.
     const moved = call.type === "tool_use" && (result?.toolUseId ?? call.id) !== call.id;
-    return [call, result && !moved ? asText(result) : missing] as const;
+    return [call, result && !moved ? asText(result) : { isError: true, text }] as const;
   });
   return found && answered ? found.provider.reply(answered) : [];
 }
 
-export function countCalls(turnJson: string): number {
-  return findCalls(turnJson)?.calls.length ?? 0;
+/** The id of each call, in the model's order. It is empty for a call that has none. */
+export function callIds(turnJson: string): string[] {
+  const found = findCalls(turnJson);
+  const ids = found?.calls.map((call) => found.provider.idOf(call)) ?? [];
+  return ids.map((id) => (typeof id === "string" ? id : ""));
 }
 
 function findCalls(turnJson: string): { provider: Provider; calls: Json[] } | undefined {
@@ -121,7 +147,7 @@ function findCalls(turnJson: string): { provider: Provider; calls: Json[] } | un
   if (object(turn).incomplete_content) {
     items = items.slice(items.findLastIndex((item) => item.type === "fallback") + 1);
   }
-  return [anthropic, openAiChat, openAiResponses, gemini, bedrock]
+  return [anthropic, bedrock, gemini, openAiResponses, openAiChat]
     .map((provider) => ({ provider, calls: items.filter((item) => provider.isCall(item)) }))
     .find(({ calls }) => calls.length > 0);
 }
@@ -155,15 +181,24 @@ function itemsOf(turn: unknown): unknown[] {
   return inner ? itemsOf(inner) : [];
 }
 
-function asText({ isError, text, content }: KnownResult): Result {
-  if (content.some((piece) => piece.type !== "text")) {
-    return { isError, text: `${text}\n[Content other than text was left out.]`.trimStart() };
-  }
-  return { isError, text: isError && !text.trim() ? "The tool failed." : text };
+function asText({ isError, content }: KnownResult): Result {
+  const parts = content.map((piece) =>
+    piece.type === "text" ? piece.text : "[non-text content lost]",
+  );
+  return { isError, text: parts.join("\n").trim() || "(no output)" };
+}
+
+/** The field, unless it is missing or empty. */
+function copy(from: Json, field: string): Json {
+  return from[field] ? { [field]: from[field] } : {};
+}
+
+function isObject(value: unknown): value is Json {
+  return typeof value === "object" && value !== null;
 }
 
 function object(value: unknown): Json {
-  return typeof value === "object" && value !== null ? value : {};
+  return isObject(value) ? value : {};
 }
 
 function parse(json: string): unknown {

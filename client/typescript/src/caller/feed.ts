@@ -1,10 +1,10 @@
 /** Sends a model's stream to the server while the application reads it too. */
 
-import { type Duplex, MAX_MESSAGE_BYTES } from "../channel.js";
+import { HEARTBEAT_MS, MAX_MESSAGE_BYTES, type Stream } from "../net/channel.js";
 import { ExecutorService, type TurnFeedSchema } from "../gen/toolfan/v1/executor_pb.js";
 import { Execution, type Job } from "./execution.js";
 import { turnOfEvents } from "./fallback.js";
-import { listenerFor, type Transport } from "./transports.js";
+import { listenerFor, ownRpc, type Transport } from "./transports.js";
 import type { AnthropicReply, Turn } from "./turn.js";
 
 /** The part of the Anthropic SDK's `MessageStream` that a plain stream of events lacks. */
@@ -27,7 +27,7 @@ export class Feed<Event extends { type: string }, Message = AnthropicReply> {
   readonly #signal?: AbortSignal;
   #sentLength = 0;
   #messageStart?: string;
-  #stream?: Duplex<typeof TurnFeedSchema>;
+  #stream?: Stream<typeof TurnFeedSchema>;
   #ended = false;
   #markEnded!: () => void;
   #modelFailure?: { error: unknown };
@@ -102,9 +102,13 @@ export class Feed<Event extends { type: string }, Message = AnthropicReply> {
     if (!this.#signal?.aborted) this.#stream?.write({ part: { case: "eventJson", value: json } });
   }
 
-  readonly #transport: Transport = ({ connection, options, trace, observer }) => {
-    const listener = listenerFor(observer);
-    const stream = connection.channel.stream(ExecutorService.method.feedTurn, listener, trace);
+  readonly #transport: Transport = (sending) => {
+    const { connection, options, observer } = sending;
+    const stream = connection.channel.stream(
+      ExecutorService.method.feedTurn,
+      listenerFor(observer),
+      { ...ownRpc(sending), heartbeatMs: HEARTBEAT_MS },
+    );
     stream.write({ part: { case: "options", value: options } });
     for (const value of this.#sent) stream.write({ part: { case: "eventJson", value } });
     if (this.#ended) stream.end();

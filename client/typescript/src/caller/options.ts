@@ -1,7 +1,7 @@
 /** What a caller can say about a turn, and how it goes on the wire. */
 
 import { create } from "@bufbuild/protobuf";
-import { MAX_MESSAGE_BYTES } from "../channel.js";
+import { MAX_MESSAGE_BYTES } from "../net/channel.js";
 import * as wire from "../gen/toolfan/v1/turn_pb.js";
 import type { OptionNames } from "../known-options.js";
 import { optionalDuration, positiveDuration } from "../time.js";

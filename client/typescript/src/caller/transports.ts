@@ -1,22 +1,17 @@
 /** Starts an attempt at a whole turn on the cheapest RPC that serves it. */
 
-import { create, toBinary } from "@bufbuild/protobuf";
-import type { StatusObject } from "@grpc/grpc-js";
-import type { Listener } from "../channel.js";
+import { toBinary } from "@bufbuild/protobuf";
 import { ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
-import {
-  type TurnEvent,
-  TurnEventSchema,
-  type TurnOptions,
-  TurnOptionsSchema,
-  type TurnResult,
-} from "../gen/toolfan/v1/turn_pb.js";
-import { type Attempt, failureOf, type Observer } from "./attempt.js";
+import { type TurnEvent, type TurnOptions, TurnOptionsSchema } from "../gen/toolfan/v1/turn_pb.js";
+import type { CallOptions, Listener } from "../net/channel.js";
+import { failureOf } from "../net/failure.js";
+import type { Attempt, Observer } from "./attempt.js";
 import type { Connection } from "./connection.js";
 import { MAX_MULTIPLEXED_BYTES } from "./multiplexer.js";
 
 export interface Sending {
   connection: Connection;
+  /** A copy for this attempt, which the transport may change. */
   options: TurnOptions;
   trace: Record<string, string>;
   observer: Observer;
@@ -28,30 +23,30 @@ export function wholeTurn(
   turnJson: string,
   how: { watch: boolean; multiplex: boolean },
 ): Transport {
-  return ({ connection, options, trace, observer }) => {
+  return (sending) => {
+    const { connection, options, trace, observer } = sending;
     const request = { turn: { case: "turnJson" as const, value: turnJson }, options };
     if (how.multiplex) {
-      const bytes = Buffer.byteLength(turnJson) + toBinary(TurnOptionsSchema, options).length;
+      const texts = [turnJson, ...Object.values(trace)].map((text) => Buffer.byteLength(text));
+      const bytes = texts.reduce((a, b) => a + b, toBinary(TurnOptionsSchema, options).length);
       if (bytes <= MAX_MULTIPLEXED_BYTES) {
         const turn = { request, watch: how.watch, ...trace };
-        return connection.multiplexer.start(turn, bytes, observer);
+        return connection.multiplexer(bytes).start(turn, bytes, observer);
       }
     }
 
-    const { executeTurn, streamTurn } = ExecutorService.method;
-    const listener = listenerFor(observer);
-    if (how.watch) {
-      const stream = connection.channel.stream(streamTurn, listener, trace);
-      stream.end(request);
-      return { abandon: stream.cancel.bind(stream) };
-    }
-    const onMessage = (value: TurnResult) => {
-      observer.onEvent(create(TurnEventSchema, { event: { case: "result", value } }));
-    };
-    const unary = { ...listener, onMessage };
-    const call = connection.channel.unary(executeTurn, request, unary, { headers: trace });
-    return { abandon: call.cancel.bind(call) };
+    // ExecuteTurn has no heartbeats, so a proxy would cut a slow turn off as idle.
+    options.resultOnly = !how.watch;
+    const { streamTurn } = ExecutorService.method;
+    const stream = connection.channel.stream(streamTurn, listenerFor(observer), ownRpc(sending));
+    stream.end(request);
+    return { abandon: stream.cancel.bind(stream) };
   };
+}
+
+/** For a turn that has an RPC of its own. */
+export function ownRpc({ connection, trace }: Sending): CallOptions {
+  return { headers: trace, onlyWhile: connection.multiplexer().streamId };
 }
 
 export function listenerFor(observer: Observer): Listener<TurnEvent> {
@@ -59,8 +54,8 @@ export function listenerFor(observer: Observer): Listener<TurnEvent> {
     onMessage(event) {
       observer.onEvent(event);
     },
-    onEnd(end: StatusObject) {
-      if (observer.waiting) observer.onFailure(failureOf(end));
+    onEnd(ending) {
+      if (observer.waiting) observer.onFailure(failureOf(ending));
     },
   };
 }

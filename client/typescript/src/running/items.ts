@@ -3,7 +3,7 @@
 import { addAbortSignal, Readable } from "node:stream";
 import { ReadableStream } from "node:stream/web";
 import { setImmediate as nextTurnOfEventLoop } from "node:timers/promises";
-import { MAX_MESSAGE_BYTES } from "../channel.js";
+import { MAX_MESSAGE_BYTES } from "../net/channel.js";
 import { UnwritableError } from "./unwritable.js";
 
 export type Source = AsyncIterable<unknown> | Iterable<unknown>;

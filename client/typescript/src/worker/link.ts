@@ -1,16 +1,15 @@
 /** Keeps a worker connected: reconnects, follows a draining server, and drains in turn. */
 
-import { setTimeout as sleep } from "node:timers/promises";
-import pRetry from "p-retry";
-import type { Endpoint } from "../endpoint.js";
 import { type Code, messageOf, ToolfanError } from "../errors.js";
 import type { Hello } from "../gen/toolfan/v1/worker_pb.js";
-import { BACKOFF } from "../time.js";
+import type { Endpoint } from "../net/endpoint.js";
+import { backoffMs, pause } from "../time.js";
 import type { Runner } from "./runner.js";
 import { Session } from "./session.js";
 
 /** Before any welcome, these say that the worker is set up wrongly. */
 const FATAL: readonly Code[] = ["INVALID_ARGUMENT", "UNAUTHENTICATED", "PERMISSION_DENIED"];
+const RETURN_SPREAD_MS = 50;
 
 export interface LinkOptions {
   endpoint: Endpoint;
@@ -37,21 +36,18 @@ export class Link {
       for (const session of this.#sessions.keys()) session.drain();
     };
     signal.addEventListener("abort", drain);
+    runner.onHeldSlots = () => {
+      for (const session of this.#sessions.keys()) session.reviewHeldSlots();
+    };
     try {
-      for (;;) {
-        await pRetry(() => this.#serveOneStream(), {
-          ...BACKOFF,
-          signal,
-          onFailedAttempt: ({ error }) => {
-            if (!this.#returning && error instanceof ToolfanError && FATAL.includes(error.code)) {
-              throw new ToolfanError(error.code, `the server refused the worker: ${error.message}`);
-            }
-            this.#report(error);
-          },
-        });
+      for (let failures = 0; !signal.aborted;) {
+        const { welcomed, problem } = await this.#serveOneStream();
+        if (problem) this.#report(problem);
+        if (welcomed) failures = 0;
+        // Every worker loses the server at the same moment; they need not all return at one.
+        if (problem)
+          await pause(welcomed ? Math.random() * RETURN_SPREAD_MS : backoffMs(failures++), signal);
       }
-    } catch (error) {
-      if (!signal.aborted) throw error;
     } finally {
       signal.removeEventListener("abort", drain);
     }
@@ -59,10 +55,10 @@ export class Link {
     await runner.idle();
   }
 
-  /** Resolves when a stream that was welcomed needs a successor, and rejects if it never was. */
-  async #serveOneStream(): Promise<void> {
+  /** Resolves when the stream needs a successor. There is no problem if its server is draining. */
+  #serveOneStream(): Promise<{ welcomed: boolean; problem?: ToolfanError }> {
     let welcomed = false;
-    const outcome = await new Promise<"drain" | ToolfanError>((resolve) => {
+    return new Promise<{ welcomed: boolean; problem?: ToolfanError }>((resolve) => {
       const { endpoint, hello, runner } = this.options;
       let markEnded: (value: unknown) => void;
       const ended = new Promise((resolveEnded) => (markEnded = resolveEnded));
@@ -72,22 +68,19 @@ export class Link {
           this.#welcomed();
         },
         onDrain: () => {
-          resolve("drain");
+          resolve({ welcomed });
         },
-        onEnd: (error) => {
+        onEnd: (problem) => {
           this.#sessions.delete(session);
           markEnded(undefined);
-          resolve(error ?? new ToolfanError("UNAVAILABLE", "the server ended the stream"));
+          resolve({ welcomed, problem });
         },
       });
       this.#sessions.set(session, ended);
-    }).catch((error: unknown) => new ToolfanError("UNAVAILABLE", messageOf(error)));
-
-    if (outcome === "drain") return;
-    if (!(welcomed as boolean)) throw outcome;
-    this.#report(outcome);
-    // Every worker lost the server at the same moment; they need not all return at one.
-    await sleep(Math.random() * BACKOFF.minTimeout);
+    }).catch((error: unknown) => ({
+      welcomed,
+      problem: new ToolfanError("UNAVAILABLE", messageOf(error)),
+    }));
   }
 
   #welcomed(): void {
@@ -97,11 +90,13 @@ export class Link {
     this.options.onWelcome();
   }
 
-  /** Says each problem once, however many attempts meet it. */
-  #report(error: Error): void {
-    // grpc-js puts the time into its messages.
-    const problem = error.message.replace(/ \(\d{4}-[^)]*Z\)/g, "");
-    if (this.options.signal.aborted || problem === this.#lastProblem) return;
+  /** Says each problem once, however many attempts meet it. Throws one that is fatal. */
+  #report({ code, message: problem }: ToolfanError): void {
+    if (this.options.signal.aborted) return;
+    if (!this.#returning && FATAL.includes(code)) {
+      throw new ToolfanError(code, `the server refused the worker: ${problem}`);
+    }
+    if (problem === this.#lastProblem) return;
     this.#lastProblem = problem;
     this.options.log(`cannot work for ${this.options.endpoint.address}, trying again: ${problem}`);
   }

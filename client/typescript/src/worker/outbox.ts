@@ -16,7 +16,6 @@ export class Outbox {
   readonly #progress = new Map<bigint, { message: string; fraction?: number }>();
   readonly #results = new Map<bigint, { answer: Answer; bytes: number }>();
   #drain = false;
-  #heartbeat = false;
 
   /** Replaces the call's last report if that has not gone out yet. */
   addProgress(id: bigint, message: unknown, fraction: number | undefined): void {
@@ -43,14 +42,10 @@ export class Outbox {
     this.#drain = true;
   }
 
-  addHeartbeat(): void {
-    this.#heartbeat = true;
-  }
-
   takeFrame(): MessageInitShape<typeof WorkerFrameSchema> | undefined {
     const drain = this.#drain;
-    if (!drain && !this.#heartbeat && this.#progress.size + this.#results.size === 0) return;
-    this.#drain = this.#heartbeat = false;
+    if (!drain && this.#progress.size + this.#results.size === 0) return;
+    this.#drain = false;
 
     let used = 0;
     const fits = (bytes: number) => {

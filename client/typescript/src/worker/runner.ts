@@ -23,24 +23,42 @@ export class Runner {
   readonly #running = new Set<Job>();
   /** In order of arrival. Bounded, as no stream is given more calls than the worker has slots. */
   readonly #waiting = new Set<Job>();
+  /** Writes that go on although their stream was lost. */
+  readonly #orphans = new Set<Job>();
   #onIdle?: () => void;
+  /** Called when `heldSlots` has changed. */
+  onHeldSlots?: () => void;
 
   constructor(tools: ReadonlyMap<string, ServedTool>, slots: number) {
     this.#tools = tools;
     this.#slots = slots;
   }
 
+  /** How many slots calls of lost streams still hold. */
+  get heldSlots(): number {
+    return this.#orphans.size;
+  }
+
   /** The result is never reported before this returns. */
-  submit(message: CallMessage, reporter: Reporter): Job {
+  submit(message: CallMessage, arrived: number, reporter: Reporter): Job {
     const tool = this.#tools.get(toolKey(message.toolset, message.tool));
-    const job: Job = new Job(message, tool, reporter, () => {
+    const job: Job = new Job(message, arrived, tool, reporter, () => {
       this.#running.delete(job);
       this.#waiting.delete(job);
+      if (this.#orphans.delete(job)) this.onHeldSlots?.();
       this.#fillSlots();
     });
     this.#waiting.add(job);
     this.#fillSlots();
     return job;
+  }
+
+  /** Nobody will hear the job's result. */
+  orphan(job: Job): void {
+    job.orphan();
+    if (!this.#running.has(job)) return;
+    this.#orphans.add(job);
+    this.onHeldSlots?.();
   }
 
   async idle(): Promise<void> {
@@ -71,14 +89,14 @@ export class Job {
 
   constructor(
     private readonly message: CallMessage,
+    arrived: number,
     private readonly tool: ServedTool | undefined,
     private readonly reporter: Reporter,
     private readonly release: () => void,
   ) {
     if (!message.timeout) return;
-    const timeoutMs = milliseconds(message.timeout);
-    this.#deadline = performance.now() + timeoutMs;
-    this.#timer = after(timeoutMs + TIMEOUT_GRACE_MS, () => {
+    this.#deadline = arrived + milliseconds(message.timeout);
+    this.#timer = after(Math.max(0, this.#deadline - performance.now()) + TIMEOUT_GRACE_MS, () => {
       this.cancel("the call timed out");
     });
   }
@@ -106,7 +124,7 @@ export class Job {
     if (!this.#isWrite) this.#answer(failure(`Stopped: ${reason}.`));
   }
 
-  /** Nobody will hear the result. A write that has begun finishes undisturbed. */
+  /** A write that has begun finishes undisturbed. */
   orphan(): void {
     if (this.#state === "waiting" || !this.#isWrite) this.cancel("the server was lost");
   }

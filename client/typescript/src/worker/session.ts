@@ -1,75 +1,92 @@
 /** One work stream on a connection of its own, from the hello until it ends. */
 
-import { status } from "@grpc/grpc-js";
-import { Channel, type Duplex, FrameWriter } from "../channel.js";
-import type { Endpoint } from "../endpoint.js";
-import { statusError, ToolfanError } from "../errors.js";
+import { AsyncResource } from "node:async_hooks";
+import { ToolfanError } from "../errors.js";
 import {
   type Hello,
   type ServerFrame,
   type WorkerFrameSchema,
   WorkerService,
 } from "../gen/toolfan/v1/worker_pb.js";
+import { Channel, FrameWriter, HEARTBEAT_MS, type Stream } from "../net/channel.js";
+import type { Endpoint } from "../net/endpoint.js";
+import { failureOf } from "../net/failure.js";
+import type { Ending } from "../net/thread/messages.js";
 import type { Answer } from "../output.js";
-import { milliseconds } from "../time.js";
+import { after, milliseconds } from "../time.js";
 import { Outbox } from "./outbox.js";
 import type { Job, Reporter, Runner } from "./runner.js";
 
-const TICKS_PER_HEARTBEAT = 3;
 const MISSED_HEARTBEATS = 3;
+/** A hello holds every tool, so slots that come free together share one. */
+const HELLO_DELAY_MS = 100;
 
 export interface SessionEvents {
   onWelcome(): void;
   /** The server is shutting down, and goes on using this stream until it ends it. */
   onDrain(): void;
-  onEnd(error: ToolfanError | undefined): void;
+  onEnd(error: ToolfanError): void;
 }
 
 export class Session implements Reporter {
   readonly #runner: Runner;
   readonly #events: SessionEvents;
   readonly #channel: Channel;
-  readonly #stream: Duplex<typeof WorkerFrameSchema>;
+  readonly #stream: Stream<typeof WorkerFrameSchema>;
   readonly #writer: FrameWriter<typeof WorkerFrameSchema>;
   readonly #outbox = new Outbox();
   readonly #jobs = new Map<bigint, Job>();
-  readonly #ticker: NodeJS.Timeout;
-  // Ticks, not the clock: after a tool has blocked the event loop, the server is not to blame.
-  #ticksSinceHeard = 0;
-  #ticksSinceSent = 0;
-  #silence?: ToolfanError;
+  #hello: Hello;
+  #helloTimer?: NodeJS.Timeout;
+  #welcomed = false;
   #ended = false;
 
   constructor(endpoint: Endpoint, hello: Hello, runner: Runner, events: SessionEvents) {
     this.#runner = runner;
     this.#events = events;
+    this.#hello = { ...hello, heldSlots: runner.heldSlots };
     this.#channel = new Channel(endpoint);
-    this.#stream = this.#channel.stream(WorkerService.method.work, {
-      onMessage: (frame) => {
-        this.#receive(frame);
+    const promisedMs = milliseconds(hello.heartbeat);
+    // Tools run in the asynchronous context of `run`, whoever started the network thread.
+    const context = new AsyncResource("toolfan.Worker");
+    this.#stream = this.#channel.stream(
+      WorkerService.method.work,
+      {
+        onMessage: (frame, arrived) => {
+          context.runInAsyncScope(this.#receive, undefined, frame, arrived);
+        },
+        onEnd: (ending) => {
+          this.#end(ending);
+        },
       },
-      onEnd: (end) => {
-        this.#end(end.code === status.OK ? undefined : statusError(end));
+      {
+        // More often than promised, so that a late one is not a missed one.
+        heartbeatMs: Math.min(promisedMs / 2, HEARTBEAT_MS),
+        silenceMs: MISSED_HEARTBEATS * promisedMs,
       },
-    });
-    this.#stream.write({ hello });
-    this.#writer = new FrameWriter(this.#stream, () => {
-      const frame = this.#outbox.takeFrame();
-      if (frame) this.#ticksSinceSent = 0;
-      return frame;
-    });
-    const tickMs = milliseconds(hello.heartbeat) / TICKS_PER_HEARTBEAT;
-    this.#ticker = setInterval(this.#tick, tickMs);
+    );
+    this.#stream.write({ hello: this.#hello });
+    this.#writer = new FrameWriter(this.#stream, () => this.#outbox.takeFrame());
+    this.#channel.network.hold();
   }
 
   /** Asks for no more calls. The server ends the stream once all are answered. */
   drain(): void {
-    if (!this.#channel.connected && this.#jobs.size === 0) {
-      this.#stream.cancel();
-      return;
-    }
+    this.#stream.withdraw();
     this.#outbox.addDrain();
     this.#writer.wake();
+  }
+
+  /** Tells the server soon if calls of lost streams hold another number of slots than it knows. */
+  reviewHeldSlots(): void {
+    if (this.#ended) return;
+    this.#helloTimer ??= after(HELLO_DELAY_MS, () => {
+      this.#helloTimer = undefined;
+      const { heldSlots } = this.#runner;
+      if (heldSlots === this.#hello.heldSlots) return;
+      this.#hello = { ...this.#hello, heldSlots };
+      this.#stream.write({ hello: this.#hello });
+    });
   }
 
   progress(id: bigint, message: string, fraction: number | undefined): void {
@@ -85,33 +102,27 @@ export class Session implements Reporter {
     this.#writer.wake();
   }
 
-  #receive(frame: ServerFrame): void {
-    this.#ticksSinceHeard = 0;
-    if (frame.welcome) {
-      if (frame.welcome.maxFrameBytes) this.#outbox.maxFrameBytes = frame.welcome.maxFrameBytes;
+  readonly #receive = ({ welcome, calls, cancels, drain }: ServerFrame, arrived: number): void => {
+    if (welcome?.maxFrameBytes) this.#outbox.maxFrameBytes = welcome.maxFrameBytes;
+    if (welcome && !this.#welcomed) {
+      this.#welcomed = true;
       this.#events.onWelcome();
     }
-    for (const call of frame.calls) this.#jobs.set(call.id, this.#runner.submit(call, this));
-    for (const id of frame.cancels) this.#jobs.get(id)?.cancel("the call was cancelled");
-    if (frame.drain) this.#events.onDrain();
-  }
-
-  readonly #tick = (): void => {
-    if (++this.#ticksSinceHeard > MISSED_HEARTBEATS * TICKS_PER_HEARTBEAT) {
-      this.#silence = new ToolfanError("UNAVAILABLE", "the server missed three heartbeats");
-      this.#stream.cancel();
-    } else if (++this.#ticksSinceSent >= TICKS_PER_HEARTBEAT - 1) {
-      this.#outbox.addHeartbeat();
-      this.#writer.wake();
-    }
+    for (const call of calls) this.#jobs.set(call.id, this.#runner.submit(call, arrived, this));
+    for (const id of cancels) this.#jobs.get(id)?.cancel("the call was cancelled");
+    if (drain) this.#events.onDrain();
   };
 
-  #end(error: ToolfanError | undefined): void {
+  #end(ending: Ending): void {
     this.#ended = true;
-    clearInterval(this.#ticker);
-    this.#stream.end();
+    clearTimeout(this.#helloTimer);
     this.#channel.close();
-    for (const job of this.#jobs.values()) job.orphan();
-    this.#events.onEnd(this.#silence ?? error);
+    this.#channel.network.release();
+    for (const job of this.#jobs.values()) this.#runner.orphan(job);
+    this.#events.onEnd(
+      ending.by === "silence"
+        ? new ToolfanError("UNAVAILABLE", "the server missed three heartbeats")
+        : failureOf(ending).error,
+    );
   }
 }

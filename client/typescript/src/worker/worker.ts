@@ -3,8 +3,8 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { create } from "@bufbuild/protobuf";
-import { MAX_MESSAGE_BYTES } from "../channel.js";
-import { type ConnectOptions, Endpoint } from "../endpoint.js";
+import { MAX_MESSAGE_BYTES } from "../net/channel.js";
+import { type ConnectOptions, Endpoint } from "../net/endpoint.js";
 import { Effect } from "../gen/toolfan/v1/tool_pb.js";
 import { type Hello, HelloSchema } from "../gen/toolfan/v1/worker_pb.js";
 import { checkOptions, CONNECT_OPTIONS, type OptionNames } from "../known-options.js";
