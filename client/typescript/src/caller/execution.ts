@@ -217,9 +217,10 @@ export class Execution {
     if (error instanceof Failure) {
       if (!this.#attempts.needsFallback(error)) return error.error;
     } else if (!broken) return error;
-    const code = error instanceof Failure && error.error.code;
+    const code = error instanceof Failure ? error.error.code : "UNAVAILABLE";
     return new TurnError(
-      code === "DEADLINE_EXCEEDED" ? code : "UNAVAILABLE",
+      // That code is kept for the caller's own signal.
+      code === "CANCELLED" ? "UNAVAILABLE" : code,
       broken ? `the turn was lost: ${messageOf(error)}` : messageOf(error),
       await this.#fallback(),
       { cause: error instanceof Failure ? error.error : error },

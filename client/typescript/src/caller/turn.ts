@@ -165,20 +165,20 @@ function readResult(result: wire.ToolResult): ToolResult {
 }
 
 export function readContents(pieces: Content[]): Pick<ToolResult, "text" | "content"> {
-  const content = pieces.flatMap(readContent);
-  const text = content.flatMap((piece) => (piece.type === "text" ? piece.text : [])).join("\n");
-  return { text, content };
+  const content = pieces.map(readContent).filter((piece) => piece !== undefined);
+  const texts = content.filter((piece) => piece.type === "text").map((piece) => piece.text);
+  return { text: texts.join("\n"), content };
 }
 
-function readContent({ kind }: Content): ResultContent[] {
+function readContent({ kind }: Content): ResultContent | undefined {
   switch (kind.case) {
     case "text":
-      return [{ type: "text", text: kind.value }];
+      return { type: "text", text: kind.value };
     case "image":
-      return [{ type: "image", data: kind.value.data, mediaType: kind.value.mediaType }];
+      return { type: "image", data: kind.value.data, mediaType: kind.value.mediaType };
     case "blockJson":
-      return [{ type: "block", block: JSON.parse(kind.value) }];
+      return { type: "block", block: JSON.parse(kind.value) };
     default:
-      return [];
+      return undefined;
   }
 }

@@ -110,7 +110,9 @@ export class Job {
       return;
     }
     this.#state = "running";
-    const call = this.#call();
+    const call = new RunningCall(message, this.#controller, this.#deadline, (text, fraction) => {
+      if (this.#state === "running") this.reporter.progress(message.id, text, fraction);
+    });
     this.#answer(
       await inCallSpan(message, () => answerOf((fail) => tool.run(call, fail), call, tool.policy)),
     );
@@ -140,26 +142,50 @@ export class Job {
     this.reporter.result(this.message.id, answer);
     this.release();
   }
+}
 
-  #call(): Call {
-    const { id, toolUseId, inputJson, context, idempotencyKey } = this.message;
-    const controller = this.#controller;
-    const deadline = this.#deadline;
-    return {
-      toolUseId,
-      inputJson,
-      context,
-      idempotencyKey,
-      // A getter, since Node makes the signal on first use and most tools never ask.
-      get signal() {
-        return controller.signal;
+class RunningCall implements Call {
+  /**
+   * Own properties, so that a copy of the call has them too. In an object literal each call would
+   * get getters of its own, which makes V8 keep it as a slow dictionary.
+   */
+  static readonly #getters: PropertyDescriptorMap = {
+    // Node makes the signal on first use, and most tools never ask.
+    signal: {
+      enumerable: true,
+      get(this: RunningCall) {
+        return this.#controller.signal;
       },
-      get timeLeftMs() {
-        return Math.max(0, deadline - performance.now());
+    },
+    timeLeftMs: {
+      enumerable: true,
+      get(this: RunningCall) {
+        return Math.max(0, this.#deadline - performance.now());
       },
-      progress: (message, fraction) => {
-        if (this.#state === "running") this.reporter.progress(id, message, fraction);
-      },
-    };
+    },
+  };
+
+  declare readonly signal: AbortSignal;
+  declare readonly timeLeftMs: number;
+  readonly toolUseId: string;
+  readonly inputJson: string;
+  readonly context: Call["context"];
+  readonly idempotencyKey: string;
+  readonly #controller: AbortController;
+  readonly #deadline: number;
+
+  constructor(
+    message: CallMessage,
+    controller: AbortController,
+    deadline: number,
+    readonly progress: Call["progress"],
+  ) {
+    this.toolUseId = message.toolUseId;
+    this.inputJson = message.inputJson;
+    this.context = message.context;
+    this.idempotencyKey = message.idempotencyKey;
+    this.#controller = controller;
+    this.#deadline = deadline;
+    Object.defineProperties(this, RunningCall.#getters);
   }
 }
