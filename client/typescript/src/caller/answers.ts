@@ -10,7 +10,7 @@ import { answerOf } from "../running/answer.js";
 import { InputReader, readKeepingDigits } from "../running/digits.js";
 import { refusalOf } from "../running/rounding.js";
 import { unlessAborted } from "../time.js";
-import { callIds, type KnownResult } from "./fallback.js";
+import { callIds, type KnownResult, PARTLY_ANSWERED } from "./fallback.js";
 import { isExcluded, type TurnOptions } from "./options.js";
 import { refusalForRounded } from "./rounded.js";
 import { type Position, readContents, tellProgress } from "./turn.js";
@@ -97,6 +97,8 @@ export async function givenAnswers(
     const policy = { ...settings, toolName: `the answer to ${key}`, isRead: false };
     const { content, isError } = await answerOf(() => value, call, policy);
     answers.byKey[key] = create(AnswerSchema, { content, isError });
+    const batch = /^#(\d+)\./.exec(key)?.[1];
+    if (batch) answers.known.set(Number(batch), PARTLY_ANSWERED);
   }
   if (Object.keys(given).length === 0) return answers;
   callIds(turnJson).forEach((id, position) => {
@@ -118,8 +120,11 @@ export async function answerCalls(
   const record = ({ answerKey, position }: InspectedCall, given: Omit<Answer, "$typeName">) => {
     const { content, isError } = given;
     answers.byKey[answerKey] = create(AnswerSchema, { content, isError });
-    if (position.invocation !== undefined) return;
-    answers.known.set(position.call, { isError, ...readContents(content) });
+    const isWhole = position.invocation === undefined;
+    answers.known.set(
+      position.call,
+      isWhole ? { isError, ...readContents(content) } : PARTLY_ANSWERED,
+    );
   };
   const runnable = [];
   for (const inspected of calls) {

@@ -117,10 +117,11 @@ export class Execution {
           onFailure: (failure: Failure) => {
             if (!observer.waiting) return;
             observer.waiting = false;
-            // No status takes back a turn that the server has accepted, except that a feed is
-            // accepted before its events are read, and is refused if they are malformed.
-            const isBadFeed = this.#job.fed && failure.error.code === "INVALID_ARGUMENT";
-            if (this.#current?.turnId && !isBadFeed) failure = new Failure("broken", failure.error);
+            // No status takes back a turn that the server has accepted. A feed, though, is accepted
+            // before its events are read, and can be refused until its first write starts.
+            if (this.#current?.turnId && !(this.#job.fed && failure.kind === "refused")) {
+              failure = new Failure("broken", failure.error);
+            }
             this.#attempts.note(failure);
             reject(failure);
           },
@@ -217,10 +218,9 @@ export class Execution {
     if (error instanceof Failure) {
       if (!this.#attempts.needsFallback(error)) return error.error;
     } else if (!broken) return error;
-    const code = error instanceof Failure ? error.error.code : "UNAVAILABLE";
+    const code = error instanceof Failure && error.error.code;
     return new TurnError(
-      // That code is kept for the caller's own signal.
-      code === "CANCELLED" ? "UNAVAILABLE" : code,
+      code === "DEADLINE_EXCEEDED" ? code : "UNAVAILABLE",
       broken ? `the turn was lost: ${messageOf(error)}` : messageOf(error),
       await this.#fallback(),
       { cause: error instanceof Failure ? error.error : error },

@@ -30,6 +30,12 @@ export const UNKNOWN =
 export const NOT_SENT = "Not executed: the tool service could not be reached.";
 export const TOO_LATE = "Not executed: the turn had already timed out or been cancelled.";
 
+/** For a batch of which the caller may have run a part itself. */
+export const PARTLY_ANSWERED: KnownResult = {
+  isError: true,
+  content: [{ type: "text", text: UNKNOWN }],
+};
+
 /** For the formats that have no error flag. */
 const marked = ({ isError, text }: Result) => (isError ? `Error: ${text}` : text);
 
@@ -69,6 +75,7 @@ const openAiResponses: Provider = {
       type: `${call.type as string}_output`,
       ...copy(call, "call_id"),
       output: marked(result),
+      ...copy(call, "caller"),
     })),
 };
 
@@ -90,8 +97,11 @@ const gemini: Provider = {
 };
 
 const bedrock: Provider = {
-  isCall: (item) => isObject(item.toolUse) && item.toolUse.type !== "server_tool_use",
-  idOf: (block) => object(block.toolUse).toolUseId,
+  isCall: (item) => {
+    const call = item.toolUse ?? item.tool_use;
+    return isObject(call) && call.type !== "server_tool_use";
+  },
+  idOf: (block) => object(block.toolUse ?? block.tool_use).toolUseId,
   reply: (calls) => [
     {
       role: "user",
@@ -147,6 +157,10 @@ function findCalls(turnJson: string): { provider: Provider; calls: Json[] } | un
   if (object(turn).incomplete_content) {
     items = items.slice(items.findLastIndex((item) => item.type === "fallback") + 1);
   }
+  // In OpenAI's Responses, a call that the provider has run has its output beside it.
+  const outputs = items.filter(({ type }) => typeof type === "string" && type.endsWith("_output"));
+  const answered = new Set(outputs.map((output) => output.call_id));
+  items = items.filter((item) => !(openAiResponses.isCall(item) && answered.has(item.call_id)));
   return [anthropic, bedrock, gemini, openAiResponses, openAiChat]
     .map((provider) => ({ provider, calls: items.filter((item) => provider.isCall(item)) }))
     .find(({ calls }) => calls.length > 0);
@@ -177,7 +191,7 @@ function itemsOf(turn: unknown): unknown[] {
   const alternatives = choices ?? candidates;
   const inner = Array.isArray(alternatives)
     ? (alternatives[0] as unknown)
-    : (output ?? message ?? tool_calls ?? content ?? parts);
+    : [tool_calls, output, message, content, parts].find((it) => isObject(it) && it.length !== 0);
   return inner ? itemsOf(inner) : [];
 }
 
@@ -203,7 +217,7 @@ function object(value: unknown): Json {
 
 function parse(json: string): unknown {
   try {
-    return JSON.parse(json);
+    return JSON.parse(json.trimStart());
   } catch {
     return undefined;
   }

@@ -61,6 +61,8 @@ export class Channel {
   ): Stream<I> {
     const headers = {
       ":method": "POST",
+      // Node's own would lack the brackets of an IPv6 address.
+      ":authority": this.#endpoint.authority,
       ":path": `/${method.parent.typeName}/${method.name}`,
       "content-type": "application/grpc",
       te: "trailers",

@@ -25,6 +25,8 @@ const DEFAULT_SERVER = "http://127.0.0.1:50051";
 export class Endpoint {
   /** `host:port`. */
   readonly address: string;
+  /** The same, without a port that is the default. */
+  readonly authority: string;
   readonly #target: Target;
   readonly #tlsFiles?: Pick<ConnectOptions, "caFile" | "certFile" | "keyFile">;
   readonly #tokenFile?: string;
@@ -35,6 +37,7 @@ export class Endpoint {
     const secure = url.protocol === "https:";
     const port = Number(url.port || (secure ? 443 : 80));
     this.address = `${url.hostname}:${port}`;
+    this.authority = url.host;
     this.#target = { origin: url.origin, host: url.hostname.replace(/^\[|\]$/g, ""), port };
 
     const {

@@ -30,7 +30,11 @@ const PROXY_ANSWERS: Partial<Record<number, [FailureKind, Code, string]>> = {
   403: ["refused", "PERMISSION_DENIED", "it forbids the request"],
   404: ["refused", "UNIMPLEMENTED", "it has no route to toolfan"],
   408: ["broken", "UNAVAILABLE", IDLE_LIMITS],
-  413: ["refused", "OUT_OF_RANGE", "the request is too large. Raise nginx's client_max_body_size"],
+  413: [
+    "refused",
+    "INVALID_ARGUMENT",
+    "the request is too large. Raise nginx's client_max_body_size",
+  ],
   502: ["broken", "UNAVAILABLE", NO_SERVER],
   503: ["broken", "UNAVAILABLE", NO_SERVER],
   504: ["broken", "UNAVAILABLE", IDLE_LIMITS],
