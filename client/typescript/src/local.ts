@@ -88,7 +88,6 @@ export async function local(
     stopping.abort();
     await Promise.allSettled(runs);
     await stopServer?.();
-    tokens.remove();
   };
 
   try {
@@ -105,6 +104,8 @@ export async function local(
       return exited;
     };
     const server = await listeningAddress(child, binary);
+    // The server keeps the tokens of a file that has gone, so a killed process leaves nothing behind.
+    tokens.remove();
     const { callerToken, workerToken } = tokens;
     const connect = { ...NO_TLS, server, token: workerToken, signal: stopping.signal };
     const start = (worker: Worker) =>
@@ -114,6 +115,7 @@ export async function local(
     await Promise.all([workers].flat().map(start));
     return new LocalClient({ server, callerToken, workerToken }, { ...reporting, multiplex }, stop);
   } catch (error) {
+    tokens.remove();
     await stop();
     throw error;
   }
@@ -123,10 +125,8 @@ export async function local(
 function writeTokens() {
   const folder = mkdtempSync(join(tmpdir(), "toolfan-"));
   const remove = () => {
-    process.off("exit", remove);
     rmSync(folder, { recursive: true, force: true });
   };
-  process.on("exit", remove);
   const flags: string[] = [];
   const write = (role: string) => {
     const token = randomBytes(16).toString("hex");

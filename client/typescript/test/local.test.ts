@@ -6,9 +6,10 @@ import { Client, local, type ToolfanError } from "../src/index.js";
 import { gatedWorker, ROOT, setEnvironment, startListener, textsOf, turnOf } from "./support.js";
 
 const PACKAGE = `${ROOT}client/typescript`;
-const PERMISSION = process.allowedNodeEnvironmentFlags.has("--permission")
-  ? "--permission"
-  : "--experimental-permission";
+/** Node's permission model, under the names that this version knows. */
+const NO_THREADS = ["--permission", "--experimental-permission", "--allow-net"]
+  .filter((flag) => process.allowedNodeEnvironmentFlags.has(flag))
+  .concat("--allow-fs-read=*");
 const run = promisify(execFile);
 const script = (code: string) => ["--input-type=module", "--eval", code];
 
@@ -57,7 +58,7 @@ test("a private server takes only those who have its tokens", async () => {
   assert.notEqual(workerToken, callerToken);
 });
 
-for (const flags of [[], ["--no-warnings", PERMISSION, "--allow-fs-read=*"]]) {
+for (const flags of [[], NO_THREADS]) {
   test(`a client that is never closed lets its process end, ${flags.length ? "without" : "with"} threads`, async () => {
     await using fan = await local(gatedWorker().worker);
     const code = `import { Client } from "toolfan";
