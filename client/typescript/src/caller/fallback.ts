@@ -71,12 +71,15 @@ const openAiResponses: Provider = {
   isCall: (item) => item.type === "function_call" || item.type === "custom_tool_call",
   idOf: (call) => call.call_id,
   reply: (calls) =>
-    calls.map(([call, result]) => ({
-      type: `${call.type as string}_output`,
-      ...copy(call, "call_id"),
-      output: marked(result),
-      ...copy(call, "caller"),
-    })),
+    calls.map(([call, result]) => {
+      const program = copy(object(call.caller), "caller_id");
+      return {
+        type: `${call.type as string}_output`,
+        ...copy(call, "call_id"),
+        output: marked(result),
+        ...(program.caller_id ? { caller: { type: "program", ...program } } : {}),
+      };
+    }),
 };
 
 const gemini: Provider = {
