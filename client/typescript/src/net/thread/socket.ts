@@ -90,7 +90,16 @@ export class Socket {
   #connect(target: Target): void {
     const socket = dial(target).unref();
     let reached = false;
-    const noteError = (error: Error) => (this.#error ??= error);
+    const noteError = (error: Error) => {
+      this.#error ??= error;
+      // After a TLS alert or on a dead link, a session may never report its end. What has been
+      // read already is passed on first.
+      setImmediate(() => {
+        onClose();
+        socket.destroy();
+        session.destroy();
+      });
+    };
     socket.on("connect", () => (reached = true)).on("error", noteError);
     const session = http2.connect(target.origin, {
       createConnection: () => socket,
@@ -121,10 +130,6 @@ export class Socket {
     this.#ticker = setInterval(() => {
       if (++this.#quietTicks >= (this.#ready ? DEAD_TICKS : CONNECT_TICKS)) {
         noteError(new Error(`no answer for ${(this.#quietTicks * TICK_MS) / 1000} s`));
-        onClose();
-        // A session that closes by itself waits for its data to leave, which it never may.
-        socket.destroy();
-        session.destroy();
       } else if (this.#quietTicks === PING_TICKS) this.#ping(session);
     }, TICK_MS).unref();
   }
