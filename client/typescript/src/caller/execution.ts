@@ -20,7 +20,7 @@ import {
   UNKNOWN,
 } from "./fallback.js";
 import type { TurnOptions } from "./options.js";
-import { Attempts, type ServerRecord } from "./resending.js";
+import { Attempts, mayRepeatQuery, type ServerRecord } from "./resending.js";
 import type { Transport } from "./transports.js";
 import { readEvent, readTurn, tellProgress, type Turn, TurnError } from "./turn.js";
 
@@ -193,7 +193,10 @@ export class Execution {
       } catch (error) {
         if (!(error instanceof Failure && error.kind === "unsent")) throw error;
       }
-      return this.#job.dialer.send({ send, mayResend: () => false });
+      // The first try may share the failing connection that the turn was waiting for.
+      let tries = 0;
+      const mayResend = (failure: Failure) => mayRepeatQuery(failure) && ++tries < 2;
+      return this.#job.dialer.send({ send, mayResend });
     };
     // If these fail, the turn has ended already or the grace period ends the wait for it.
     await Promise.allSettled(names.filter(({ value }) => value !== "").map(cancel));
