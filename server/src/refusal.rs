@@ -23,6 +23,10 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub fn request_over(limit: usize) -> Self {
+        Self::OverLimit { what: "the size of the request", limit, setting: "max_request_bytes" }
+    }
+
     /// The label under which it is counted.
     pub fn reason(&self) -> &'static str {
         match self {

@@ -2,18 +2,21 @@
 
 import asyncio
 import base64
+import copy
 import gc
 import os
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import anyio
 import pytest
 
 import toolfan
 from support.anthropic_rules import check_request
 from support.mock_anthropic import message, result_text, stream_events, tool_use
-from support.process import PATIENCE
+from support.process import PATIENCE, wait_until
 from support.programs import PNG_BASE64
 from support.relay import Relay
 
@@ -281,26 +284,80 @@ def test_a_local_tool_that_ran_is_never_reported_as_not_executed(server):
     assert [text.split(":")[0] for text in texts] == ["charged", "Outcome unknown", "Not executed"]
 
 
-def test_it_works_on_a_loop_that_cannot_watch_a_pipe(worker):
-    class Loop(asyncio.SelectorEventLoop):
-        def add_reader(self, *_):
-            raise NotImplementedError
+class BlindLoop(asyncio.SelectorEventLoop):
+    """As on Windows, it cannot watch a pipe."""
 
+    def add_reader(self, *_):
+        raise NotImplementedError
+
+
+@pytest.mark.parametrize("make_loop", [asyncio.SelectorEventLoop, BlindLoop])
+def test_loops_that_have_ended_leave_no_file_or_thread(worker, make_loop):
     async def echo():
         async with toolfan.local(worker) as fan:
             return await fan.execute(message(tool_use("echo", text="hi")))
 
-    with asyncio.Runner(loop_factory=Loop) as runner:
-        assert runner.run(echo()).results[0].text == "hi"
-
-
-def test_a_client_leaks_no_file_to_loops_that_have_ended(server):
-    fan = toolfan.AsyncClient(server.url)
-
-    def open_files_after(loops):
+    def held_after(loops):
         for _ in range(loops):
-            asyncio.run(fan.execute(message()))
+            with asyncio.Runner(loop_factory=make_loop) as runner:
+                assert runner.run(echo()).results[0].text == "hi"
         gc.collect()
-        return len(os.listdir("/proc/self/fd"))
+        return len(os.listdir("/proc/self/fd")) + threading.active_count()
 
-    assert open_files_after(1) >= open_files_after(50)
+    before = held_after(1)
+    held_after(8)
+    wait_until(lambda: held_after(0) <= before, "files and threads to be let go")
+
+
+def test_a_loop_that_looks_for_answers_twice_is_not_stuck(server):
+    """That is what `nest_asyncio` makes a notebook's loop do."""
+
+    class Loop(asyncio.SelectorEventLoop):
+        def add_reader(self, file, read):
+            super().add_reader(file, lambda: (read(), read()))
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        assert runner.run(toolfan.AsyncClient(server.url).tools()) == []
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("key", [None, "k"])
+async def test_a_cancel_scope_of_anyio_cancels_the_turn(worker, key):
+    async with toolfan.local(worker) as fan:
+        with anyio.CancelScope() as scope:
+            turn = message(tool_use("hold"))
+            await fan.execute(turn, on_progress=lambda _: scope.cancel(), idempotency_key=key)
+        assert scope.cancelled_caught
+        assert await asyncio.to_thread(worker.stopped.wait, PATIENCE)
+
+
+def test_a_turn_can_be_pickled_and_copied(fan):
+    turn = fan.execute(message(tool_use("echo", text="hi")))
+    for twin in (pickle.loads(pickle.dumps(turn)), copy.deepcopy(turn)):
+        assert (repr(twin), twin.messages) == (repr(turn), turn.messages)
+
+
+@pytest.mark.anyio
+async def test_a_low_limit_holds_for_each_multiplexed_turn_and_not_for_their_batch(worker):
+    def save(size):
+        return fan.execute(message(tool_use("save", text="x" * size)))
+
+    async with toolfan.local(worker, args=["--max-request-bytes", "20000"]) as fan:
+        *small, large = await asyncio.gather(
+            *map(save, [3000] * 20 + [30_000]), return_exceptions=True
+        )
+    assert {turn.results[0].outcome for turn in small} == {"succeeded"}
+    assert isinstance(large, toolfan.Refused)
+    assert "max_request_bytes" in large.reason
+
+
+@pytest.mark.parametrize(("key", "rest"), [(None, "Not executed"), ("k", "Outcome unknown")])
+def test_a_server_that_is_down_before_approval_leaves_the_given_answers(server, key, rest):
+    server.kill()
+    turn = message(tool_use("save", "a"), tool_use("save", "b"))
+    with pytest.raises(toolfan.ConnectionLost) as raised:
+        toolfan.Client(server.url, retry_for=0).execute(
+            turn, answers={"a": "Saved."}, approve=bool, idempotency_key=key
+        )
+    texts = [result_text(block) for block in raised.value.messages[0]["content"]]
+    assert [text.split(":")[0] for text in texts] == ["Saved.", rest]

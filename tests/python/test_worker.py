@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -142,8 +143,9 @@ async def test_a_worker_whose_threads_are_stuck_takes_no_more_than_it_can_run(se
         async with serving(healthy):
             assert await answers() == {"healthy"}
             release.set()
-            while await answers() != {"healthy", "sick"}:
-                pass
+            async with asyncio.timeout(PATIENCE):
+                while await answers() != {"healthy", "sick"}:
+                    await asyncio.sleep(0.01)
     assert len(hung) == 8
 
 
@@ -206,3 +208,21 @@ async def test_an_async_write_can_wait_for_its_cancellation(worker):
 def test_there_is_no_current_call_outside_a_tool():
     with pytest.raises(RuntimeError, match="inside a tool"):
         toolfan.current_call()
+
+
+@pytest.mark.anyio
+async def test_a_write_does_not_begin_once_a_blocked_loop_has_made_it_late(worker):
+    ran = []
+
+    @worker.read(resources={"a": None})
+    async def compute():
+        time.sleep(1)
+
+    @worker.write(resources={"b": None})
+    async def save():
+        ran.append("save")
+
+    turn = message(tool_use("compute"), tool_use("save"))
+    async with toolfan.local(worker) as fan:
+        late = await fan.execute(turn, timeout_by_tool={"save": 0.5})
+    assert (late.results[1].outcome, ran) == ("timed_out", [])

@@ -32,7 +32,7 @@ mod worker;
 
 pub use toolfan_proto as proto;
 
-pub use self::caller::{Client, NOT_SENT, Turn, UNKNOWN, fallback_messages};
+pub use self::caller::{Client, Turn, UNKNOWN, fallback_messages};
 pub use self::error::Error;
 pub use self::server::Server;
 pub use self::worker::{

@@ -10,7 +10,7 @@ use http_body::Frame;
 use tokio::time::Sleep;
 use tonic::{Status, body::Body};
 
-use super::{guard::Admitted, method::Kind, status};
+use super::{guard::Admitted, method::Kind, multiplex, status};
 use crate::{admission::Permit, refusal::Refusal, service::Service};
 
 /// A flag byte and a length go before each gRPC message.
@@ -65,12 +65,9 @@ impl Metered {
             (self.unread, data) = (u32::from_be_bytes([a, b, c, d]) as usize, rest);
 
             let limit = self.service.settings.max_request_bytes;
-            if self.unread > limit {
-                return Err(Refusal::OverLimit {
-                    what: "the size of the request",
-                    limit,
-                    setting: "max_request_bytes",
-                });
+            let batch = if self.kind == Kind::Turns { multiplex::BATCH_BYTES } else { 0 };
+            if self.unread > limit.max(batch) {
+                return Err(Refusal::request_over(limit));
             }
             if self.streams {
                 self.permit.refund(std::mem::take(&mut self.charged));

@@ -56,6 +56,8 @@ pub async fn serve(
     let workers = worker_api::WorkerServiceServer::new(work::Workers);
     let (rpcs, guarded) = (observe::Rpcs::new(service.clone()), service.clone());
     let observed = rpcs.clone();
+    // The guard holds each RPC to its own limit.
+    let largest_request = settings.max_request_bytes.max(multiplex::BATCH_BYTES);
 
     let mut server = Server::builder()
         .http2_keepalive_interval(Some(settings.keepalive))
@@ -83,7 +85,7 @@ pub async fn serve(
             access: access.clone(),
             service: guarded.clone(),
         }))
-        .add_service(executor.max_decoding_message_size(settings.max_request_bytes))
+        .add_service(executor.max_decoding_message_size(largest_request))
         .add_service(workers.max_decoding_message_size(settings.max_request_bytes))
         .add_service(health.max_decoding_message_size(1024))
         .add_service(reflection().build_v1()?)

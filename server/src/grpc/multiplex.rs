@@ -18,6 +18,10 @@ use crate::{refusal::Refusal, telemetry::Trace};
 
 pub type Responses = BoxStream<'static, Result<Encoded<MultiplexResponse>, Status>>;
 
+/// A message may hold this much even where `max_request_bytes` is lower, which then bounds each turn
+/// in it. Callers put small turns together without knowing the limit.
+pub const BATCH_BYTES: usize = 512 << 10;
+
 /// What the reader has to say itself. It waits when so much is unread, since these have no permit.
 const UNREAD_NOTES: usize = 1024;
 
@@ -101,7 +105,11 @@ impl Reader {
         let scope = &self.pass.scope;
         let permit = Arc::new(scope.namespace.quotas.admit_turn()?);
         let request = turn.request.unwrap_or_default();
-        permit.reserve(request.encoded_len())?;
+        let (size, limit) = (request.encoded_len(), scope.service.settings.max_request_bytes);
+        if size > limit {
+            return Err(Refusal::request_over(limit));
+        }
+        permit.reserve(size)?;
         let trace = Trace::serve(
             "toolfan.v1.ExecutorService/MultiplexTurns",
             &turn.traceparent,

@@ -12,6 +12,9 @@ use toolfan_client::{ToolError, proto::Content};
 /// A tool may block the event loop before it has rung. The results before it then wait this long.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 
+/// So many results leave at once, for the server to work on while Python runs the next calls.
+const BATCH: usize = 32;
+
 pub type Outcome = Result<Vec<Content>, ToolError>;
 
 #[derive(Default)]
@@ -39,7 +42,13 @@ impl Answers {
     }
 
     pub fn add(&self, call: oneshot::Sender<Outcome>, outcome: Outcome) {
-        self.state.lock().ready.push((call, outcome));
+        let mut state = self.state.lock();
+        state.ready.push((call, outcome));
+        let is_full = state.ready.len() == BATCH;
+        drop(state);
+        if is_full {
+            self.ring();
+        }
     }
 
     pub fn ring(&self) {

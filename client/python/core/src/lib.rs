@@ -23,8 +23,6 @@ fn fallback_messages(turn_json: &str, text: &str) -> Option<String> {
 #[pymodule(gil_used = true)]
 mod _core {
     #[pymodule_export]
-    const NOT_SENT: &str = toolfan_client::NOT_SENT;
-    #[pymodule_export]
     const UNKNOWN: &str = toolfan_client::UNKNOWN;
 
     #[pymodule_export]

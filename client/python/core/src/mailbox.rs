@@ -61,8 +61,19 @@ impl Mailbox {
         std::os::fd::AsRawFd::as_raw_fd(&self.0.ear)
     }
 
+    fn wake(&self) {
+        self.post(u64::MAX, letter(None::<bool>));
+    }
+
     fn take(&self, py: Python, may_block: bool) -> PyResult<Vec<(u64, Py<PyAny>)>> {
-        if may_block { py.detach(|| self.hear_bell()) } else { self.hear_bell() }?;
+        if may_block {
+            py.detach(|| self.hear_bell())?;
+        } else if self.0.letters.lock().is_empty() {
+            // A loop that runs inside itself, as in a notebook, can come twice for one ring.
+            return Ok(Vec::new());
+        } else {
+            self.hear_bell()?;
+        }
         let letters = std::mem::take(&mut *self.0.letters.lock());
         letters.into_iter().map(|(number, open)| Ok((number, open(py)?))).collect()
     }

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use pyo3::{IntoPyObjectExt, prelude::*};
+use prost::Message;
+use pyo3::{IntoPyObjectExt, exceptions::PyValueError, prelude::*};
 use toolfan_client::Error;
 use toolfan_client::proto::{self, content::Kind, time, turn_event::Event};
 
@@ -51,6 +52,25 @@ pub struct TurnResult {
     results: Vec<Py<ToolResult>>,
 }
 
+/// These let Python pickle and copy it.
+#[pymethods]
+impl TurnResult {
+    #[new]
+    fn new(
+        id: String,
+        trace_id: String,
+        elapsed: f64,
+        messages_json: String,
+        results: Vec<Py<ToolResult>>,
+    ) -> Self {
+        Self { id, trace_id, elapsed, messages_json, results }
+    }
+
+    fn __getnewargs__(&self) -> (&str, &str, f64, &str, &[Py<ToolResult>]) {
+        (&self.id, &self.trace_id, self.elapsed, &self.messages_json, &self.results)
+    }
+}
+
 pub fn turn(turn: proto::TurnResult) -> Letter {
     Box::new(move |py| {
         let results = turn.results.into_iter().map(|result| Py::new(py, ToolResult(result)));
@@ -85,6 +105,17 @@ pub struct ToolResult(proto::ToolResult);
 
 #[pymethods]
 impl ToolResult {
+    /// This and the next let Python pickle and copy it.
+    #[new]
+    fn new(encoded: &[u8]) -> PyResult<Self> {
+        let decoded = proto::ToolResult::decode(encoded);
+        decoded.map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+
+    fn __getnewargs__(&self) -> (Vec<u8>,) {
+        (self.0.encode_to_vec(),)
+    }
+
     #[getter]
     fn tool_use_id(&self) -> &str {
         &self.0.tool_use_id

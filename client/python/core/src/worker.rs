@@ -192,6 +192,11 @@ impl Call {
         &self.call.raw().tracestate
     }
 
+    #[getter]
+    fn is_stopped(&self) -> bool {
+        self.call.is_cancelled() || self.call.time_left().is_zero()
+    }
+
     fn progress(&self, message: String, fraction: Option<f64>) {
         self.call.progress(message, fraction);
     }

@@ -99,7 +99,7 @@ class Call:
         """Tells the caller how far the call is, from 0 to 1. It never blocks."""
 
     def _stop_if_not_begun(self) -> None:
-        if self._cancelled:
+        if self.cancelled:
             raise ToolError(NOT_STARTED)
 
     def _stop_if_unwanted(self) -> None:

@@ -10,8 +10,6 @@ from typing import Any
 
 from . import _core, _tracing
 from ._endpoint import Endpoint
-from ._errors import ConnectionLost
-from ._fallback import fallback_messages
 from ._history import Finding, HistoryReport
 from ._hooks import Ferry, answer_calls, watcher
 from ._json import provider_json
@@ -39,7 +37,8 @@ class Caller:
         if options:
             settings, watch = read_options(options), watcher(options, ferry)
             if options.get("local") or options.get("approve"):
-                await self._answer(turn_json, settings, options, ferry)
+                calls, reveal = await self.inspect(turn_json, settings), self._reveal_errors
+                await answer_calls(calls, options, settings, ferry, reveal_errors=reveal)
         trace = _tracing.current_headers()
         start = partial(self._core.execute, turn_json, settings, trace, watch is not None)
         return Turn(await ask(start, watch))
@@ -63,20 +62,6 @@ class Caller:
     async def inspect(self, turn_json: str, settings: dict[str, Any]) -> list[InspectedCall]:
         calls = await ask(partial(self._core.inspect, turn_json, settings))
         return [InspectedCall(*fields) for fields in calls]
-
-    async def _answer(
-        self, turn_json: str, settings: dict[str, Any], options: ExecuteOptions, ferry: Ferry | None
-    ) -> None:
-        try:
-            calls = await self.inspect(turn_json, settings)
-        except ConnectionLost as error:
-            # Under the caller's key another process may have run the turn, and an answer may stand
-            # for work that was done.
-            may_have_run = settings.get("idempotency_key") or settings.get("answers")
-            text = _core.UNKNOWN if may_have_run else _core.NOT_SENT
-            error.messages = fallback_messages(turn_json, text)
-            raise
-        await answer_calls(calls, options, settings, ferry, reveal_errors=self._reveal_errors)
 
     async def tools(
         self,

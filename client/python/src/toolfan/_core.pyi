@@ -15,7 +15,6 @@ _ReplyTo: TypeAlias = tuple[Mailbox, int] | None
 _Options: TypeAlias = dict[str, Any]
 _Trace: TypeAlias = tuple[str, str]
 
-NOT_SENT: str
 UNKNOWN: str
 
 def fallback_messages(turn_json: str, text: str) -> str | None: ...
@@ -25,7 +24,9 @@ class Mailbox:
     def fileno(self) -> int:
         """Readable while there are letters. Only on Unix."""
     def take(self, may_block: bool) -> list[tuple[int, Any]]:
-        """Waits for letters. Other threads run meanwhile only if it `may_block`."""
+        """The letters that have come. If it `may_block`, it waits for one."""
+    def wake(self) -> None:
+        """Posts a letter for nobody."""
 
 @final
 class Failure:
@@ -105,6 +106,8 @@ class Call:
     time_left: float
     traceparent: str
     tracestate: str
+    # It is cancelled or past its deadline, even if the letter that says so is still unread.
+    is_stopped: bool
     def progress(self, message: str, fraction: float | None) -> None: ...
     def succeed(self, output: str | Sequence[_Piece]) -> None: ...
     def fail(self, text: str, outcome_unknown: bool) -> None: ...

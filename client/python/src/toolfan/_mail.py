@@ -35,16 +35,24 @@ def listen(mailbox: _core.Mailbox, read: Callable[[Letters], None]) -> Callable[
 def _listen_on_thread(
     loop: asyncio.AbstractEventLoop, mailbox: _core.Mailbox, read: Callable[[Letters], None]
 ) -> Callable[[], object]:
-    stopped = threading.Event()
+    stopped, weak_loop = threading.Event(), weakref.ref(loop)
+
+    def deliver(letters: Letters) -> None:
+        if not stopped.is_set() and (alive := weak_loop()):
+            # It may have been closed meanwhile.
+            with suppress(RuntimeError):
+                alive.call_soon_threadsafe(read, letters)
 
     def carry() -> None:
-        # The loop may have been closed meanwhile.
-        with suppress(RuntimeError):
-            while not stopped.is_set():
-                loop.call_soon_threadsafe(read, mailbox.take(True))
+        while not stopped.is_set():
+            deliver(mailbox.take(True))
+
+    def stop() -> None:
+        stopped.set()
+        mailbox.wake()
 
     threading.Thread(target=carry, name="toolfan-mail", daemon=True).start()
-    return stopped.set
+    return weakref.finalize(loop, stop)
 
 
 class _Inbox:
@@ -94,7 +102,13 @@ async def ask(
         request.abandon(None)
         raise
     except BaseException:
-        await ask(request.abandon)
+        # A program may exit next, so this waits until the server has been told. If that wait is
+        # cancelled too, as anyio does at once, the core still tells it.
+        inbox.waiting.pop(number)
+        number = next(inbox.numbers)
+        told = inbox.waiting[number] = loop.create_future()
+        request.abandon((inbox.mailbox, number))
+        await told
         raise
     finally:
         del inbox.waiting[number]

@@ -43,6 +43,10 @@ class Job(Call):
         self._runner = runner
         self._loop = runner.loop
 
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled or self._details.is_stopped
+
     def progress(self, message: str = "", fraction: float | None = None) -> None:
         self._latest_progress = (str(message), None if fraction is None else float(fraction))
         if not self._progress_due:
@@ -67,7 +71,7 @@ class Job(Call):
         details, threads = self._details, self._runner.threads
         tool, declared, _ = self._offered
         try:
-            if self._cancelled:
+            if self._cancelled or (declared.is_write and details.is_stopped):
                 raise ToolError(NOT_STARTED)
             self._is_stoppable = not declared.is_write
             current.set(self)

@@ -83,7 +83,8 @@ class Worker:
         """Serves on the running event loop until `drain()` has finished.
 
         Raises `Refused` if the server rejects the worker's tools or credentials at first contact.
-        Cancelling it drops the connection, stops the reads and waits for the writes.
+        Cancelling it drops the connection, stops the reads and waits for the writes. A second
+        cancel, which anyio sends at once, ends that wait: under anyio, leave with `drain()`.
         """
         await self._open(self._endpoint).run()
 

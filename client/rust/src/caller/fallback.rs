@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
-use toolfan_proto::{Answer, Content, Format, Outcome, Position, ToolResult, TurnResult};
+use toolfan_proto::{
+    Answer, Content, Format, Outcome, Position, ToolResult, TurnRequest, TurnResult,
+};
 
 use super::calls::{self, Call};
 
@@ -19,6 +21,14 @@ const TOO_LATE: &str = "Not executed: the turn had already timed out or been can
 pub fn fallback_messages(turn_json: &str, text: &str) -> Option<String> {
     let known = Known { results: &[], answers: &HashMap::new() };
     reply(&calls::of_json(turn_json), &known, text)
+}
+
+/// The reply to a turn that this process has not sent. Under a key, another may have.
+pub fn for_unsent(TurnRequest { turn, options }: TurnRequest) -> Option<String> {
+    let options = options.unwrap_or_default();
+    let text = if options.idempotency_key.is_empty() { NOT_SENT } else { UNKNOWN };
+    let known = Known { results: &[], answers: &options.answers };
+    reply(&calls::of_turn(&turn?, options.format()), &known, text)
 }
 
 /// How some calls are known to have ended.

@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use tonic::{Code, Request, Response, Status};
 use toolfan_proto::*;
 
-pub use self::fallback::{NOT_SENT, UNKNOWN, fallback_messages};
+pub use self::fallback::{UNKNOWN, fallback_messages};
 use self::link::{Dialer, Stub};
 use self::resend::Patience;
 pub use self::turn::Turn;
@@ -90,9 +90,15 @@ impl Client {
         Ok(listed)
     }
 
-    /// Says which calls a turn holds, and runs none.
+    /// Says which calls a turn holds, and runs none. If the server is out of reach, the error has a
+    /// fallback reply for the turn.
     pub async fn inspect(&self, request: TurnRequest) -> Result<InspectTurnResponse, Error> {
-        self.ask(request, async |mut stub, request| stub.inspect_turn(request).await).await
+        let send = async |mut stub: Stub, request| stub.inspect_turn(request).await;
+        let mut inspected = self.ask(request.clone(), send).await;
+        if let Err(Error::Unreachable { messages_json, .. }) = &mut inspected {
+            *messages_json = fallback::for_unsent(request);
+        }
+        inspected
     }
 
     /// Finds and mends the faults of an Anthropic conversation: a request body, or its `messages`.

@@ -141,8 +141,8 @@ async fn a_broken_turn_without_a_key_still_yields_a_full_reply() {
 }
 
 #[tokio::test]
-async fn a_broken_feed_still_yields_a_full_reply() {
-    let service = serve("").await;
+async fn a_broken_feed_without_a_key_still_yields_a_full_reply() {
+    let service = setup("").single().await;
     let mut worker = service.raw_worker([write("book")]).await;
     let relay = Relay::to(&service.front.address).await;
     let events = event::opening(&["book", "book"]).into_iter().chain(event::ending("tool_use"));
