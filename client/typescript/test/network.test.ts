@@ -11,11 +11,13 @@ import {
   startAll,
   startClient,
   startListener,
+  startNarrowProxy,
   startServer,
   startWorker,
   textsOf,
   turnError,
   turnOf,
+  until,
 } from "./support.js";
 
 function blockEventLoop(ms: number) {
@@ -132,4 +134,18 @@ test("a request over the server's limit is refused, and is not in doubt", async 
   const { address: server } = await startServer(t, "--max-request-bytes=100000");
   const turn = turnOf(["charge", { text: "x".repeat(3 << 20) }]);
   await assert.rejects(startClient(t, { server }).execute(turn), { name: "ToolfanError" });
+});
+
+test("turns over a proxy's limit on streams start at once, and can be cancelled", async (t) => {
+  const { server, log, open } = await startAll(t);
+  const proxy = await startNarrowProxy(t, server.address, 16);
+  const fan = startClient(t, { server: proxy, retryForMs: 0 });
+  const turns = Array.from({ length: 40 }, (_, index) =>
+    fan.execute(turnOf("hold"), { idempotencyKey: `key-${index}` }),
+  );
+  await until(() => log.length === turns.length);
+  assert.ok(await fan.cancel({ idempotencyKey: "key-0" }));
+  await turns.shift();
+  open();
+  for (const turn of turns) assert.deepEqual(textsOf(await turn), ["hold done"]);
 });

@@ -2,6 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import * as http2 from "node:http2";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { createInterface } from "node:readline";
 import type { TestContext } from "node:test";
@@ -115,6 +116,34 @@ export async function startRelay(t: TestContext, target: string | undefined) {
     listener.close();
   });
   return relay;
+}
+
+/** An HTTP/2 proxy that allows only so many streams on each connection. Gives its address. */
+export async function startNarrowProxy(t: TestContext, target: string, streams: number) {
+  const upstream = http2.connect(`http://${target}`);
+  const sessions: http2.Http2Session[] = [upstream];
+  const proxy = http2.createServer({ settings: { maxConcurrentStreams: streams } });
+  proxy.on("session", (session) => sessions.push(session));
+  proxy.on("stream", (near, headers) => {
+    const far = upstream.request(headers);
+    let status = {};
+    for (const stream of [near, far]) stream.on("error", () => undefined);
+    near.pipe(far).on("trailers", (trailers: object) => (status = trailers));
+    near.on("wantTrailers", () => {
+      near.sendTrailers(status);
+    });
+    far.on("response", (response) => {
+      if (near.destroyed) return;
+      near.respond(response, { waitForTrailers: true });
+      far.pipe(near);
+    });
+  });
+  await once(proxy.listen(0, "127.0.0.1"), "listening");
+  defer(t, () => {
+    for (const session of sessions) session.destroy();
+    proxy.close();
+  });
+  return `127.0.0.1:${(proxy.address() as AddressInfo).port}`;
 }
 
 /** Gives the function that undoes it. */

@@ -3,7 +3,7 @@
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import type { Method } from "../net/channel.js";
 import type { Endpoint } from "../net/endpoint.js";
-import { Failure } from "../net/failure.js";
+import { ConnectionFull, Failure } from "../net/failure.js";
 import { backoffMs, pause, unlessAborted } from "../time.js";
 import { Connection } from "./connection.js";
 import { callsForAnotherServer, mayRepeatQuery, Patience } from "./resending.js";
@@ -29,16 +29,17 @@ export class Dialer {
   async send<T>(request: Request<T>): Promise<T> {
     if (this.#closed) throw new Error("the client is closed");
     const patience = new Patience(this.retryForMs);
-    for (let failures = 0; ; failures++) {
+    for (let failures = 0; ;) {
       request.signal?.throwIfAborted();
       const began = performance.now();
       try {
         return await this.#attempt(request);
       } catch (error) {
         if (!(error instanceof Failure) || !request.mayResend(error)) throw error;
+        if (error instanceof ConnectionFull) continue;
         const leftMs = patience.leftAfter(error, began, performance.now());
         if (leftMs <= 0) throw error;
-        await pause(Math.min(backoffMs(failures), leftMs), request.signal);
+        await pause(Math.min(backoffMs(failures++), leftMs), request.signal);
       }
     }
   }

@@ -17,6 +17,9 @@ export class Failure extends Error {
   }
 }
 
+/** Says nothing of the server's health, so the request goes on another connection at once. */
+export class ConnectionFull extends Failure {}
+
 /** The default of nginx's `client_max_body_size`, which counts all that a stream ever sends. */
 export const PROXY_BODY_BYTES = 1 << 20;
 
@@ -56,8 +59,10 @@ export function failureOf(ending: Ending): Failure {
       const [kind, code, text] = PROXY_ANSWERS[ending.httpStatus] ?? other;
       return failure(kind, code, `a proxy answered with HTTP ${ending.httpStatus}: ${text}`);
     }
-    case "unsent":
-      return failure("unsent", "UNAVAILABLE", ending.text);
+    case "unsent": {
+      const error = new ToolfanError("UNAVAILABLE", ending.text);
+      return ending.full ? new ConnectionFull("unsent", error) : new Failure("unsent", error);
+    }
     case "break": {
       const hint =
         ". It had sent 1 MiB or more, at which nginx cuts a stream unless client_max_body_size is 0";

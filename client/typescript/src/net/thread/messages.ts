@@ -17,7 +17,10 @@ export interface StreamOptions {
   heartbeatMs?: number;
   /** Ends the stream if the server is silent for this long. */
   silenceMs?: number;
-  /** The stream is not sent if this other one has ended, which the application may not know yet. */
+  /**
+   * For a turn. It is not sent if this other stream has ended, which the application may not know
+   * yet, or if it would have to wait for the peer's limit on streams.
+   */
   onlyWhile?: number;
   /** Asks for an `accepted` notice. */
   reportAcceptance?: boolean;
@@ -52,8 +55,8 @@ export type Cause =
   | { by: "status"; code: number; text: string; refused: boolean }
   /** An HTTP answer that is not gRPC. */
   | { by: "proxy"; httpStatus: number }
-  /** The request cannot have been processed. */
-  | { by: "unsent"; text: string }
+  /** The request cannot have been processed. `full`: another connection can take it at once. */
+  | { by: "unsent"; text: string; full?: boolean }
   /** A reset stream, or a lost connection. */
   | { by: "break"; text: string }
   | { by: "timeout" | "silence" | "cancel" };

@@ -30,7 +30,8 @@ export function serve(port: MessagePort): void {
     if (socket && isWatched) {
       const rpc = new Rpc(stream, socket, headers, options, tell);
       rpcs.set(stream, rpc);
-      socket.board(rpc);
+      if (options.onlyWhile === undefined || socket.claimStreamForTurn(rpc)) socket.board(rpc);
+      else rpc.stop({ by: "unsent", text: "the connection has no stream free", full: true });
       return;
     }
     const text = socket ? "the server has gone" : "the connection is closed";

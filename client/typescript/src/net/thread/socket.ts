@@ -14,6 +14,8 @@ const STREAM_WINDOW_BYTES = 4 << 20;
 const CONNECTION_WINDOW_BYTES = 16 << 20;
 /** Node resets streams once this many megabytes are queued. Turns and slots are the real bound. */
 const MAX_SESSION_MEGABYTES = 1 << 20;
+/** Of the streams that a peer allows, turns leave these to the watch, cancels and queries. */
+const SPARE_STREAMS = 8;
 
 export interface Rider {
   /** Called once the server has shown that it speaks HTTP/2. */
@@ -24,6 +26,7 @@ export interface Rider {
 
 export class Socket {
   readonly #riders = new Set<Rider>();
+  readonly #turns = new Set<Rider>();
   #session?: http2.ClientHttp2Session;
   #ticker?: NodeJS.Timeout;
   #quietTicks = 0;
@@ -54,7 +57,19 @@ export class Socket {
     if (this.#ready && this.#session) rider.send(this.#session);
   }
 
+  /**
+   * Node would hold back a stream over the peer's limit, such as nginx's 128, without telling. The
+   * turn would start late, and be in doubt if the connection ended first.
+   */
+  claimStreamForTurn(rider: Rider): boolean {
+    const limit = this.#session?.remoteSettings.maxConcurrentStreams ?? Infinity;
+    if (this.#turns.size >= Math.max(1, limit - SPARE_STREAMS)) return false;
+    this.#turns.add(rider);
+    return true;
+  }
+
   leave(rider: Rider): void {
+    this.#turns.delete(rider);
     this.#riders.delete(rider);
     if (this.#closing) this.close();
   }
