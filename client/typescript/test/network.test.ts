@@ -110,6 +110,17 @@ test("a tool runs in the asynchronous context of its worker", async (t) => {
   assert.deepEqual(textsOf(await fan.execute(turnOf("whose"))), ["mine"]);
 });
 
+test("onProgress runs in the asynchronous context of its own turn", async (t) => {
+  const storage = new AsyncLocalStorage<string>();
+  const { fan } = await startAll(t, { multiplex: true });
+  for (const user of ["ann", "bob"]) {
+    const seen = new Set<unknown>();
+    const onProgress = () => seen.add(storage.getStore());
+    await storage.run(user, () => fan.execute(turnOf("echo"), { onProgress }));
+    assert.deepEqual([...seen], [user]);
+  }
+});
+
 test("a server is reached by an IPv6 address and by a name", async (t) => {
   const flags = ["serve", "--listen=[::1]:0", "--admin-listen=127.0.0.1:0", "--exit-with-stdin"];
   const six = await startListener(t, BINARY, flags);

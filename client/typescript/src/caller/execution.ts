@@ -1,5 +1,6 @@
 /** Sees one turn through: its attempts, its cancellation, and a reply if the server is lost. */
 
+import { AsyncResource } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { messageOf, ToolfanError } from "../errors.js";
@@ -52,6 +53,8 @@ export class Execution {
   /** Aborts when no further attempt is wanted. Made on demand, as most turns never stop early. */
   readonly #stopping?: AbortController;
   readonly #attempts: Attempts;
+  /** Events arrive in the asynchronous context of whoever started the network thread. */
+  readonly #onProgress: TurnOptions["onProgress"];
   #current?: { attempt: Attempt; connection: Connection; turnId?: string; giveUp: () => void };
   #result?: wire.TurnResult;
   #lastFailure?: Failure;
@@ -61,6 +64,7 @@ export class Execution {
     this.#job = job;
     this.#known = job.known ?? new Map<number, KnownResult>();
     this.#attempts = new Attempts(job.wireOptions.idempotencyKey, randomUUID);
+    this.#onProgress = job.options.onProgress && AsyncResource.bind(job.options.onProgress);
     if (job.options.signal ?? job.options.timeoutMs) this.#stopping = new AbortController();
   }
 
@@ -161,7 +165,7 @@ export class Execution {
       if (!ran && !this.#known.has(call)) this.#unexecuted.push(call);
       this.#known.set(call, event);
     }
-    tellProgress(this.#job.options.onProgress, event);
+    tellProgress(this.#onProgress, event);
   }
 
   readonly #cancel = (): void => {
