@@ -160,3 +160,14 @@ test("turns over a proxy's limit on streams start at once, and can be cancelled"
   open();
   for (const turn of turns) assert.deepEqual(textsOf(await turn), ["hold done"]);
 });
+
+test("a client that is left unused gives up its connection, and can still be used", async (t) => {
+  const { fan, relay } = await startAll(t);
+  t.mock.timers.enable({ apis: ["setTimeout"] });
+  await fan.execute([]);
+  assert.ok(!relay.isIdle());
+  t.mock.timers.tick(240_000);
+  t.mock.timers.reset();
+  await until(relay.isIdle);
+  assert.deepEqual(textsOf(await fan.execute(turnOf(["echo", { text: "hi" }]))), ["hi"]);
+});

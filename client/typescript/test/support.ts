@@ -103,6 +103,7 @@ export async function startRelay(t: TestContext, target: string | undefined) {
     address: `127.0.0.1:${(listener.address() as AddressInfo).port}`,
     target,
     connections: 0,
+    isIdle: () => [...sockets].every((socket) => socket.destroyed),
     cut() {
       for (const socket of sockets) socket.destroy();
       sockets.clear();

@@ -7,6 +7,7 @@ import { Channel, type Method } from "../net/channel.js";
 import type { Endpoint } from "../net/endpoint.js";
 import { Failure, failureOf } from "../net/failure.js";
 import type { Ending } from "../net/thread/messages.js";
+import { after } from "../time.js";
 import { Multiplexer } from "./multiplexer.js";
 import type { ServerRecord } from "./resending.js";
 
@@ -20,7 +21,9 @@ const DESCRIBE_AGAIN_MS = 1000;
 export class Connection {
   readonly channel: Channel;
   readonly #address: string;
-  readonly #expiry = performance.now() + MIN_AGE_MS * (1 + Math.random());
+  readonly #expiry: number;
+  /** Without it, a client that is dropped unclosed would hold its watch for ever. */
+  readonly #expiryTimer: NodeJS.Timeout;
   #multiplexer?: Multiplexer;
   #server?: Promise<ServerRecord>;
   #describeAgainAt = Infinity;
@@ -31,6 +34,9 @@ export class Connection {
   constructor(endpoint: Endpoint) {
     this.#address = endpoint.address;
     this.channel = new Channel(endpoint, this.retire);
+    const ageMs = MIN_AGE_MS * (1 + Math.random());
+    this.#expiry = performance.now() + ageMs;
+    this.#expiryTimer = after(ageMs, this.retire).unref();
   }
 
   get usable(): boolean {
@@ -122,6 +128,7 @@ export class Connection {
   #closeIfUnused(): void {
     if (!this.#retired || this.#users > 0 || this.#closed) return;
     this.#closed = true;
+    clearTimeout(this.#expiryTimer);
     this.#multiplexer?.close();
     this.channel.close();
   }
