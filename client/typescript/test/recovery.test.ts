@@ -4,6 +4,7 @@ import {
   defer,
   gatedWorker,
   startAll,
+  startClient,
   startServer,
   startWorker,
   textsOf,
@@ -134,4 +135,10 @@ test("an abort between attempts still cancels a keyed turn", async (t) => {
   controller.abort();
   assert.equal((await turnError(running)).code, "CANCELLED");
   await saw("hold signalled");
+});
+
+test("a retry period that is no duration is refused", (t) => {
+  for (const retryForMs of [NaN, -1, "5000" as unknown as number]) {
+    assert.throws(() => startClient(t, { retryForMs }), /retryForMs must be a number/);
+  }
 });

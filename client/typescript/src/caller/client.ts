@@ -131,6 +131,9 @@ export class Client implements AsyncDisposable {
     checkOptions("Client", options, CLIENT_OPTIONS);
     const { multiplex = false, retryForMs = 5000 } = options;
     const { revealErrors = false, log = logToStandardError } = options;
+    if (typeof retryForMs !== "number" || !(retryForMs >= 0)) {
+      throw new RangeError(`retryForMs must be a number of milliseconds, not ${retryForMs}`);
+    }
     this.#dialer = new Dialer(new Endpoint(options), retryForMs);
     this.#multiplex = multiplex;
     this.#reporting = { revealErrors, log };
