@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { AsyncLocalStorage } from "node:async_hooks";
+import { devNull } from "node:os";
 import { test } from "node:test";
 import { Client, local, Worker } from "../src/index.js";
 import { Deframer, frame } from "../src/net/thread/framing.js";
@@ -170,4 +171,9 @@ test("a client that is left unused gives up its connection, and can still be use
   t.mock.timers.reset();
   await until(relay.isIdle);
   assert.deepEqual(textsOf(await fan.execute(turnOf(["echo", { text: "hi" }]))), ["hi"]);
+});
+
+test("an empty CA file is refused, and does not stand for Node's authorities", () => {
+  const options = { server: "https://127.0.0.1:1", caFile: devNull };
+  assert.throws(() => new Client(options), /is not a PEM file/);
 });

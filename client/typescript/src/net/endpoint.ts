@@ -71,7 +71,7 @@ export class Endpoint {
   /** Reads the files again, so that each new connection has the current certificate. */
   target(): Target {
     if (!this.#tlsFiles) return this.#target;
-    const read = (path?: string) => (path ? readFileSync(path, "utf8") : undefined);
+    const read = (path?: string) => (path ? readPem(path) : undefined);
     const { caFile, certFile, keyFile } = this.#tlsFiles;
     return { ...this.#target, tls: { ca: read(caFile), cert: read(certFile), key: read(keyFile) } };
   }
@@ -85,6 +85,13 @@ export class Endpoint {
     }
     return this.#credentials;
   }
+}
+
+/** Node takes empty text for no setting, and would trust its own authorities in place of `caFile`. */
+function readPem(path: string): string {
+  const text = readFileSync(path, "utf8");
+  if (!text.includes("-----BEGIN ")) throw new TypeError(`${path} is not a PEM file`);
+  return text;
 }
 
 /** The first line that is neither blank nor a comment. `trim` also takes a byte order mark. */
