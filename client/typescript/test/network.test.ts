@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
 import { AsyncLocalStorage } from "node:async_hooks";
-import { devNull } from "node:os";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { devNull, tmpdir } from "node:os";
 import { test } from "node:test";
+import { rootCertificates } from "node:tls";
 import { Client, local, Worker } from "../src/index.js";
 import { Deframer, frame } from "../src/net/thread/framing.js";
 import {
@@ -176,4 +178,15 @@ test("a client that is left unused gives up its connection, and can still be use
 test("an empty CA file is refused, and does not stand for Node's authorities", () => {
   const options = { server: "https://127.0.0.1:1", caFile: devNull };
   assert.throws(() => new Client(options), /is not a PEM file/);
+});
+
+test("a turn that meets a missing TLS file still gets a reply", async (t) => {
+  const folder = mkdtempSync(`${tmpdir()}/toolfan-`);
+  const caFile = `${folder}/ca.pem`;
+  writeFileSync(caFile, rootCertificates.join("\n"));
+  const fan = startClient(t, { server: "https://127.0.0.1:1", caFile, retryForMs: 100 });
+  rmSync(folder, { recursive: true });
+  const error = await turnError(fan.execute(turnOf("charge")));
+  assert.match(error.message, /TLS files cannot be read.*ca\.pem/);
+  assert.match(textsOf(error).join(), /^Not executed/);
 });

@@ -1,6 +1,7 @@
 /** Gives each request a live connection, and tries again for a bounded time where that is safe. */
 
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import { messageOf, ToolfanError } from "../errors.js";
 import type { Method } from "../net/channel.js";
 import type { Endpoint } from "../net/endpoint.js";
 import { ConnectionFull, Failure } from "../net/failure.js";
@@ -61,10 +62,20 @@ export class Dialer {
     this.#current?.retire();
   }
 
+  #connect(): Connection {
+    try {
+      return new Connection(this.endpoint);
+    } catch (error) {
+      // A file may be in the middle of being replaced.
+      const text = `the TLS files cannot be read: ${messageOf(error)}`;
+      throw new Failure("unsent", new ToolfanError("UNAVAILABLE", text));
+    }
+  }
+
   async #attempt<T>(request: Request<T>): Promise<T> {
     if (!this.#current?.usable) {
       this.#current?.retire();
-      this.#current = new Connection(this.endpoint);
+      this.#current = this.#connect();
     }
     const connection = this.#current;
     try {
