@@ -1,5 +1,6 @@
 """Each language as caller and as worker, behind real nginx and HAProxy at their default limits."""
 
+import asyncio
 import json
 import signal
 import tempfile
@@ -24,6 +25,7 @@ from support.programs import (
     texts,
 )
 from support.proxies import PROXIES, real_proxy
+from support.scene import serving
 from support.server import Server
 
 each_language = pytest.mark.parametrize("language", LANGUAGES)
@@ -98,6 +100,26 @@ def test_3000_writes_all_run_once(language, proxy, way):
         caller = site.caller(way)
         caller.patience = 90
         assert_each_ran_once(site, caller.do(appends=site.appends(3000)), 3000)
+
+
+@each_proxy
+@each_language
+def test_more_turns_than_a_connection_has_streams_all_run_at_once(language, proxy, server):
+    count = 300
+    worker, all_running = toolfan.Worker(server.url, slots=count), asyncio.Barrier(count)
+
+    @worker.write(timeout=20)
+    async def append(path: str, line: str):
+        async with asyncio.timeout(20):
+            await all_running.wait()
+
+    with (
+        serving(server, worker),
+        real_proxy(proxy, server.address) as env,
+        CallerProgram(language, env) as caller,
+    ):
+        answer = caller.do(appends={"path": "unused", "count": count, "at_once": count})
+    assert answer == {"outcomes": {"succeeded": count}}
 
 
 @pytest.mark.side_by_side(lane=["language"])

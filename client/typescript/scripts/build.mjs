@@ -1,7 +1,7 @@
 // Builds `dist`: ES modules, and one set of types that CommonJS can import as well.
 
 import { spawnSync } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import process from "node:process";
 import { buildSync } from "esbuild";
@@ -21,6 +21,7 @@ export const THREAD_SOURCE: string = ${JSON.stringify(outputFiles[0].text)};
 `,
 );
 
+rmSync("dist", { recursive: true, force: true });
 const tsc = createRequire(import.meta.url).resolve("typescript/bin/tsc");
 const { status } = spawnSync(process.execPath, [tsc, "-p", "tsconfig.build.json"], {
   stdio: "inherit",

@@ -186,7 +186,7 @@ impl Client {
     }
 }
 
-/// Carries a model's events to the feed that it is given to. The model's `max_tokens` bounds it.
+/// Carries a model's events to the feed that it is given to.
 #[pyclass(frozen, module = "toolfan._core")]
 pub struct Tape {
     recorder: Mutex<Option<UnboundedSender<String>>>,
@@ -197,6 +197,7 @@ pub struct Tape {
 impl Tape {
     #[new]
     fn new() -> Self {
+        #[expect(clippy::disallowed_methods, reason = "the model's `max_tokens` bounds it")]
         let (recorder, events) = mpsc::unbounded_channel();
         Self { recorder: Some(recorder).into(), events: Some(events).into() }
     }

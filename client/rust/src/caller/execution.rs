@@ -13,6 +13,9 @@ use super::{Client, calls, ended_early, link::Link, multiplex, tape::Tape};
 use crate::Error;
 use crate::wire::{Failure, blame_body_limit};
 
+/// Room for the key and the record's id, which an attempt may add to the options.
+const ADDED_OPTION_BYTES: usize = 96;
+
 pub type Listener<'a> = Box<dyn FnMut(&Event) + Send + 'a>;
 
 pub enum Source {
@@ -118,9 +121,11 @@ impl<'a> Execution<'a> {
     }
 
     async fn keep_trying(&mut self) -> Option<TurnResult> {
+        let size = self.multiplexed_size();
+        let lane = size.is_none().then(|| self.client.dialer.take_lane());
         loop {
-            let outcome = match self.client.dialer.link().await {
-                Ok(link) => self.attempt(&link).await.inspect_err(|failure| link.note(failure)),
+            let outcome = match self.client.dialer.link(lane.as_deref()).await {
+                Ok(link) => self.attempt(&link, size).await.inspect_err(|it| link.note(it)),
                 Err(failure) => Err(failure),
             };
             match outcome {
@@ -132,7 +137,18 @@ impl<'a> Execution<'a> {
         }
     }
 
-    async fn attempt(&mut self, link: &Link) -> Result<TurnResult, Failure> {
+    /// What the turn adds to the shared stream. None if it needs an RPC of its own.
+    fn multiplexed_size(&self) -> Option<usize> {
+        let Source::Whole(turn) = &self.source else { return None };
+        let size = || {
+            let turn = turn.as_ref().map_or(0, turn_request::Turn::encoded_len);
+            let trace = self.trace.0.len() + self.trace.1.len();
+            turn + self.attempts.options.encoded_len() + trace + ADDED_OPTION_BYTES
+        };
+        self.client.multiplex.then(size).filter(|size| *size <= multiplex::MOST_TURN_BYTES)
+    }
+
+    async fn attempt(&mut self, link: &Link, size: Option<usize>) -> Result<TurnResult, Failure> {
         self.attempts.aim_at(&link.description().await?.server, Instant::now());
         let options = self.attempts.options.clone();
         let turn = match &self.source {
@@ -141,18 +157,15 @@ impl<'a> Execution<'a> {
             Source::Fed(tape) => return Box::pin(self.feed(link, tape.clone(), options)).await,
         };
         let request = TurnRequest { turn, options: Some(options) };
-        let (traceparent, tracestate) = &self.trace;
-        let size = || request.encoded_len() + traceparent.len() + tracestate.len();
-        let size = self.client.multiplex.then(size);
-        let Some(size) = size.filter(|size| *size <= multiplex::MOST_TURN_BYTES) else {
+        let Some(size) = size else {
             return Box::pin(self.stream(link, request)).await;
         };
         let turn = MultiplexedTurn {
             id: 0,
             request: Some(request),
             watch: self.audience.listener.is_some(),
-            traceparent: traceparent.clone(),
-            tracestate: tracestate.clone(),
+            traceparent: self.trace.0.clone(),
+            tracestate: self.trace.1.clone(),
         };
         let seat = link.seat(size).await?;
         self.note_sent();

@@ -18,20 +18,52 @@ const UNKNOWN_RECORD_KEPT: Duration = Duration::from_secs(1);
 
 pub type Stub = ExecutorServiceClient<Wire>;
 
-/// Holds the connection that new requests use.
+/// A proxy allows a connection only so many streams, 100 in HAProxy, and tonic does not say how many.
+/// Further ones would wait unseen while their timeouts run. A few are left for queries and cancels.
+const MOST_TURN_RPCS: usize = 90;
+
+/// How long a connection that was opened for a crowd is kept once the crowd has gone.
+const SPARE_KEPT: Duration = Duration::from_secs(60);
+
+/// Holds the connections that new requests use.
 pub struct Dialer {
     pub server: Arc<Server>,
-    link: Renewed<Link>,
+    /// Also carries all queries and multiplexed turns.
+    first: Arc<Lane>,
+    /// Each with the time when a turn last took it.
+    spares: Mutex<Vec<(Arc<Lane>, Instant)>>,
 }
+
+/// One connection after another. Each turn that has an RPC on it holds a reference.
+#[derive(Default)]
+pub struct Lane(Renewed<Link>);
 
 impl Dialer {
     pub fn new(server: Server) -> Self {
-        Self { server: Arc::new(server), link: Renewed::default() }
+        Self { server: Arc::new(server), first: Arc::default(), spares: Mutex::default() }
     }
 
-    pub async fn link(&self) -> Result<Arc<Link>, Failure> {
+    /// A lane with room for a turn's own RPC, which counts as taken for as long as it is held.
+    pub fn take_lane(&self) -> Arc<Lane> {
+        let turns = |lane: &Arc<Lane>| Arc::strong_count(lane) - 1;
+        let mut spares = self.spares.lock();
+        spares.pop_if(|(lane, taken)| turns(lane) == 0 && taken.elapsed() > SPARE_KEPT);
+        if turns(&self.first) < MOST_TURN_RPCS {
+            return self.first.clone();
+        }
+        match spares.iter_mut().find(|(lane, _)| turns(lane) < MOST_TURN_RPCS) {
+            Some((lane, taken)) => {
+                *taken = Instant::now();
+                lane.clone()
+            }
+            None => spares.push_mut((Arc::default(), Instant::now())).0.clone(),
+        }
+    }
+
+    /// The connection of this lane, or else of the first.
+    pub async fn link(&self, lane: Option<&Lane>) -> Result<Arc<Link>, Failure> {
         let open = || Link::open(self.server.clone());
-        self.link.get(|link| !link.retired.load(Relaxed), open).await
+        lane.unwrap_or(&self.first).0.get(|link| !link.retired.load(Relaxed), open).await
     }
 }
 

@@ -157,7 +157,7 @@ impl Client {
         let (mut patience, trace) = (Patience::new(self.patience), trace::current());
         loop {
             let request = self.traced(message.clone(), &trace);
-            let failure = match (request, self.dialer.link().await) {
+            let failure = match (request, self.dialer.link(None).await) {
                 (Ok(request), Ok(link)) => match send(link.stub.clone(), request).await {
                     Ok(response) => return Ok(response.into_inner()),
                     Err(status) => {
