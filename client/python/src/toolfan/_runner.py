@@ -68,26 +68,26 @@ class Job(Call):
             self._task.cancel()
 
     async def _run(self, number: int) -> None:
-        details, threads = self._details, self._runner.threads
+        details, runner = self._details, self._runner
         tool, declared, _ = self._offered
         try:
             if self._cancelled or (declared.is_write and details.is_stopped):
                 raise ToolError(NOT_STARTED)
             self._is_stoppable = not declared.is_write
             current.set(self)
-            if details.traceparent and _tracing.AVAILABLE:
+            if _tracing.AVAILABLE and details.traceparent:
                 with _tracing.tool_span(declared.name, details):
-                    value = await run_tool(tool, self, threads.run)
+                    value = await run_tool(tool, self, runner.on_thread)
             else:
-                value = await run_tool(tool, self, threads.run)
+                value = await run_tool(tool, self, runner.on_thread)
             if self._progress_due:
                 self._send_progress()
-            details.succeed(to_content(value))
+            details.succeed(value if type(value) is str and value.isascii() else to_content(value))
         except asyncio.CancelledError:
             try:
                 # Answering frees the slot, and the server would send a call that has no thread.
                 if self._cancelled:
-                    await threads.until_spare()
+                    await runner.threads.until_spare()
             finally:
                 details.fail(_STOPPED, declared.is_write)
         except GeneratorExit:
@@ -99,8 +99,9 @@ class Job(Call):
             details.fail(text, is_in_doubt(error))
         finally:
             self._task = None
-            del self._runner.jobs[number]
-            self._runner.send_soon()
+            del runner.jobs[number]
+            if not runner.will_send:
+                runner.send_soon()
 
     def _answer_unstarted(self, _task: object) -> None:
         """Only a call's first answer counts, so this changes nothing for one that ran."""
@@ -121,10 +122,11 @@ class Runner:
     def __init__(self, tools: Sequence[Offered], slots: int, send: Callable[[], None]) -> None:
         self.loop = asyncio.get_running_loop()
         self.threads = Threads(spares=slots * _SPARE_THREADS_PER_SLOT)
+        self.on_thread = self.threads.run
         self.jobs: dict[int, Job] = {}
         self._tools = tools
         self._send = send
-        self._will_send = False
+        self.will_send = False
 
     def start(self, number: int, call: _core.Call) -> None:
         job = self.jobs[number] = Job(call, self._tools[call.tool], self)
@@ -132,12 +134,12 @@ class Runner:
 
     def send_soon(self) -> None:
         """Has the results sent together, once every call that is ready has taken its step."""
-        if not self._will_send and not self.loop.is_closed():
-            self._will_send = True
+        if not self.will_send and not self.loop.is_closed():
+            self.will_send = True
             self.loop.call_soon(self._send_now)
 
     def _send_now(self) -> None:
-        self._will_send = False
+        self.will_send = False
         self._send()
 
     def cancel(self, number: int) -> None:
