@@ -80,6 +80,7 @@ impl Host {
                     name: worker.name.to_string(),
                     instance: worker.instance.to_string(),
                     may_return: worker.may_return,
+                    stream_number: worker.stream_number,
                     slots: worker.slots as u64,
                     max_frame_bytes: worker.max_frame_bytes as u64,
                     draining,
@@ -131,6 +132,18 @@ impl Host {
         }
     }
 
+    pub fn confirm(&self, session: u64, write_ids: Vec<u64>) {
+        if let Some(told) = self.told.get(&session) {
+            told.namespace.dispatcher.confirm(session, write_ids);
+        }
+    }
+
+    fn dismiss(&mut self, tag: u64) -> Option<Hosted> {
+        let guest = self.guests.remove(&tag)?;
+        self.tags.remove(&(guest.session, guest.id));
+        Some(guest)
+    }
+
     /// Passes on what has become of the peer's calls.
     pub fn report(&mut self, channel: &mut Channel, waker: &Waker) {
         if !channel.is_congested() {
@@ -151,13 +164,20 @@ impl Host {
                         )
                     })
                 }
+                Notice::StreamLost { tag } => {
+                    self.dismiss(tag).map(|guest| (guest.session, Says::StreamLost(guest.id)))
+                }
+                Notice::NeverArrived { tag } => self.dismiss(tag).map(|guest| {
+                    let (call_id, never_arrived) = (guest.id, true);
+                    let result = CallResult { call_id, never_arrived, ..CallResult::default() };
+                    (guest.session, Says::Result(result))
+                }),
                 Notice::Ended { tag, ending, content, .. } => {
-                    self.guests.remove(&tag).map(|Hosted { namespace, session, id, .. }| {
+                    self.dismiss(tag).map(|Hosted { namespace, session, id, .. }| {
                         if channel.is_congested() {
                             let size = content.iter().map(Message::encoded_len).sum();
                             self.unsent.push(namespace.engine.backlog.add(size));
                         }
-                        self.tags.remove(&(session, id));
                         let result = CallResult { call_id: id, ..CallResult::default() };
                         let says = match ending {
                             Ending::Answered { is_error } => {

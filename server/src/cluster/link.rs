@@ -67,6 +67,7 @@ impl Link {
                         Some(Says::Call(call)) => host.call(session, call, &mut channel),
                         Some(Says::Cancel(id)) => host.cancel(session, id),
                         Some(Says::WantsSlots(wants)) => host.wants_slots(session, wants),
+                        Some(Says::Confirms(confirms)) => host.confirm(session, confirms.write_ids),
                         Some(Says::Worker(worker)) => mirror.update(session, worker),
                         Some(says) => mirror.hear(session, says, &mut channel),
                         None => {}

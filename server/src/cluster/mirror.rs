@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, task::Waker};
 
 use super::channel::Channel;
-use super::wire::{Note, RemoteCall, RemoteWorker, Says};
+use super::wire::{Confirms, Note, RemoteCall, RemoteWorker, Says};
 use crate::dispatch::{Connection, Worker};
 use crate::service::Service;
 
@@ -42,6 +42,7 @@ impl Mirror {
             name: remote.name.into(),
             instance: remote.instance.into(),
             may_return: remote.may_return,
+            stream_number: remote.stream_number,
             slots: remote.slots as usize,
             max_frame_bytes: remote.max_frame_bytes as usize,
             remote: true,
@@ -81,6 +82,7 @@ impl Mirror {
             Says::TurnedAway(id) if connection.turned_away(id) => {
                 channel.write(&Note { session, says: Some(Says::WantsSlots(true)) });
             }
+            Says::StreamLost(id) => connection.stream_lost(id),
             Says::Granted(_) => connection.granted(),
             _ => {}
         }
@@ -92,7 +94,12 @@ impl Mirror {
             // Calls that stay with the dispatcher are known not to have run.
             while !channel.is_congested() {
                 let outgoing = connection.take(waker);
-                let is_idle = outgoing.calls.is_empty() && outgoing.cancels.is_empty();
+                let is_idle = outgoing.is_empty();
+                let write_ids = [outgoing.confirms, connection.take_confirms()].concat();
+                if !write_ids.is_empty() {
+                    let says = Says::Confirms(Confirms { write_ids });
+                    channel.write(&Note { session, says: Some(says) });
+                }
                 let cancels = outgoing.cancels.into_iter().map(Says::Cancel);
                 let calls = outgoing.calls.into_iter().map(|call| {
                     let watched = outgoing.watched.contains(&call.id);

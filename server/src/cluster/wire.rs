@@ -31,13 +31,13 @@ pub struct Note {
     /// The worker's session at its host.
     #[prost(fixed64, tag = "1")]
     pub session: u64,
-    #[prost(oneof = "Says", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Says", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub says: Option<Says>,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub enum Says {
-    /// From the host. It answers each call once, with `Result` or `TurnedAway`.
+    /// From the host. It answers each call once, with `Result`, `TurnedAway` or `StreamLost`.
     #[prost(message, tag = "2")]
     Worker(RemoteWorker),
     #[prost(bool, tag = "3")]
@@ -52,6 +52,9 @@ pub enum Says {
     TurnedAway(u64),
     #[prost(bool, tag = "8")]
     Granted(bool),
+    /// Only of a call that has a `write_id`.
+    #[prost(uint64, tag = "12")]
+    StreamLost(u64),
     /// To the host.
     #[prost(message, tag = "9")]
     Call(RemoteCall),
@@ -59,6 +62,14 @@ pub enum Says {
     Cancel(u64),
     #[prost(bool, tag = "11")]
     WantsSlots(bool),
+    #[prost(message, tag = "13")]
+    Confirms(Confirms),
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Confirms {
+    #[prost(fixed64, repeated, tag = "1")]
+    pub write_ids: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -88,6 +99,8 @@ pub struct RemoteWorker {
     /// The host has just started too, and expects more workers to come back.
     #[prost(bool, tag = "11")]
     pub others_returning: bool,
+    #[prost(uint64, tag = "12")]
+    pub stream_number: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -47,12 +47,20 @@ pub enum Notice {
         message: String,
         fraction: Option<f64>,
     },
-    /// Sent exactly once for each ticket.
+    /// Each ticket gets exactly one of this and the next two.
     Ended {
         tag: u64,
         ending: Ending,
         content: Vec<Content>,
         trail: Trail,
+    },
+    /// Only for another replica's write, which that replica will recall.
+    StreamLost {
+        tag: u64,
+    },
+    /// Only for another replica's recall: the worker never began the write.
+    NeverArrived {
+        tag: u64,
     },
     /// A slot of this session is kept for the replica that wanted one.
     Granted {

@@ -7,6 +7,7 @@ mod hedge;
 mod job;
 mod outgoing;
 mod placement;
+mod recall;
 mod requeue;
 mod session;
 mod sharing;
@@ -126,6 +127,7 @@ impl Dispatcher {
                 state.sessions[*key].attempts.get(id).is_some_and(|a| a.delivered)
             };
             let reach = match ticket.orphaned_at {
+                _ if ticket.recall.is_some() => Reach::Delivered,
                 _ if ticket.placements.iter().any(is_delivered) => Reach::Delivered,
                 Some(_) => Reach::NoWorker,
                 None => Reach::NoSlot,
@@ -190,8 +192,8 @@ impl Dispatcher {
         }
         for (_, ticket) in state.tickets.iter().filter(|(_, ticket)| !ticket.guest) {
             if let Some(load) = loads.get_mut(&ticket.job.tool.key) {
-                *if ticket.placements.is_empty() { &mut load.queued } else { &mut load.running } +=
-                    1;
+                let is_queued = ticket.placements.is_empty() && ticket.recall.is_none();
+                *if is_queued { &mut load.queued } else { &mut load.running } += 1;
             }
         }
         loads

@@ -9,8 +9,17 @@ use toolfan_proto::{Call, ServerFrame, duration, encoded::Encoded};
 /// The number of `ServerFrame.calls`.
 const CALLS_FIELD: u32 = 2;
 
-/// Room for a call's id and time left, and for the cancels that share its frame.
+/// Room for a call's ids and time left, and for the cancels that share its frame.
 pub(super) const FRAME_MARGIN: usize = 64;
+
+/// The fields of a `Call` that concern recalls. Reading only these copies no input.
+#[derive(Message)]
+struct RecallFields {
+    #[prost(fixed64, tag = "11")]
+    write_id: u64,
+    #[prost(uint64, tag = "12")]
+    recall_from: u64,
+}
 
 /// A `Call` without the id and the time left, which belong to an attempt.
 #[derive(Clone)]
@@ -27,6 +36,25 @@ impl EncodedCall {
 
     pub fn decode(&self) -> Call {
         Call::decode(&*self.0).expect("it was encoded here")
+    }
+
+    /// The recall of this call, which was sent on the worker's stream of this number.
+    pub(super) fn recall(&self, stream_number: u64) -> Self {
+        let Call { tool, toolset, .. } = self.decode();
+        Self::new(Call { tool, toolset, recall_from: stream_number, ..Call::default() })
+    }
+
+    /// 0 unless another replica has given it one.
+    pub(super) fn write_id(&self) -> u64 {
+        self.recall_fields().write_id
+    }
+
+    pub(super) fn is_recall(&self) -> bool {
+        self.recall_fields().recall_from != 0
+    }
+
+    fn recall_fields(&self) -> RecallFields {
+        RecallFields::decode(&*self.0).expect("it was encoded here")
     }
 }
 
@@ -56,13 +84,15 @@ impl CallEncoder {
 /// One attempt at a call.
 pub struct Delivery {
     pub id: u64,
+    pub write_id: u64,
     pub timeout: Duration,
     pub call: EncodedCall,
 }
 
 impl Delivery {
     pub fn decode(&self) -> Call {
-        Call { id: self.id, timeout: Some(duration(self.timeout)), ..self.call.decode() }
+        let (id, write_id, timeout) = (self.id, self.write_id, Some(duration(self.timeout)));
+        Call { id, write_id, timeout, ..self.call.decode() }
     }
 }
 
@@ -71,6 +101,7 @@ impl Delivery {
 pub struct Outgoing {
     pub calls: Vec<Delivery>,
     pub cancels: Vec<u64>,
+    pub confirms: Vec<u64>,
     /// For a remote worker, the ids of the calls whose progress is wanted.
     pub watched: Vec<u64>,
     /// For a remote worker, its host may give the slots that it keeps to others.
@@ -80,17 +111,23 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty() && self.cancels.is_empty() && self.confirms.is_empty()
+    }
+
     pub fn into_frame(self) -> Encoded<ServerFrame> {
         let calls = self.calls.iter().map(|delivery| delivery.call.size() + FRAME_MARGIN);
         let mut frame = Encoded::with_capacity(calls.sum());
         let (mut attempt, mut own_fields) = (Call::default(), Encoded::with_capacity(FRAME_MARGIN));
-        for Delivery { id, timeout, call } in self.calls {
-            (attempt.id, attempt.timeout) = (id, Some(duration(timeout)));
+        for Delivery { id, write_id, timeout, call } in self.calls {
+            (attempt.id, attempt.write_id) = (id, write_id);
+            attempt.timeout = Some(duration(timeout));
             own_fields.clear();
             own_fields.add(&attempt);
             frame.add_field(CALLS_FIELD, &[&own_fields, &call.0]);
         }
-        frame.add(&ServerFrame { cancels: self.cancels, ..ServerFrame::default() });
+        let (cancels, confirms) = (self.cancels, self.confirms);
+        frame.add(&ServerFrame { cancels, confirms, ..ServerFrame::default() });
         frame
     }
 }
@@ -105,7 +142,8 @@ fn a_frame_reads_as_if_it_had_been_encoded_whole() {
     };
     let mut encoder = CallEncoder::with_capacity(0, 0);
     (1..=3).for_each(|id| encoder.push(&call(id)));
-    let deliver = |(id, call)| Delivery { id, timeout: Duration::from_millis(700 * id), call };
+    let deliver =
+        |(id, call)| Delivery { id, write_id: 0, timeout: Duration::from_millis(700 * id), call };
     let calls: Vec<_> = (1..).zip(encoder.finish()).map(deliver).collect();
     let whole =
         |id| Call { id, timeout: Some(duration(Duration::from_millis(700 * id))), ..call(id) };

@@ -29,6 +29,9 @@ struct Prospects {
 impl State {
     /// Places a ticket that has no attempt under way, queues it, or ends it.
     pub fn place(&mut self, place: usize, now: Instant) {
+        if self.tickets[place].recall.is_some() {
+            return self.place_recall(place, now);
+        }
         self.dequeue(place);
         let job = &self.tickets[place].job;
         let holder = match job.tool.stateful.then(|| job.submitter.clone()) {
@@ -205,10 +208,7 @@ impl State {
         if let Some((_, instance)) = reached
             && (write || stateful || ticket.guest || ticket.trail.attempts >= MOST_ATTEMPTS)
         {
-            if stateful && let Some(affinity) = ticket.job.submitter.affinity.get() {
-                affinity.lose(instance);
-            }
-            self.end(place, Ending::Lost { stateful }, cause, now);
+            self.end_lost(place, instance, cause, now);
         } else if ticket.guest {
             self.end(place, TURNED_AWAY, Vec::new(), now);
         } else {
@@ -216,11 +216,28 @@ impl State {
         }
     }
 
+    /// The call reached the worker process `instance`, which will not say how it ended.
+    pub fn end_lost(
+        &mut self,
+        place: usize,
+        instance: &str,
+        cause: Vec<toolfan_proto::Content>,
+        now: Instant,
+    ) {
+        let job = &self.tickets[place].job;
+        let stateful = job.tool.stateful;
+        if stateful && let Some(affinity) = job.submitter.affinity.get() {
+            affinity.lose(instance);
+        }
+        self.end(place, Ending::Lost { stateful }, cause, now);
+    }
+
     pub fn ring_alarms(&mut self, now: Instant) {
         while let Some(&(_, id)) = self.alarms.first().filter(|(at, _)| *at <= now) {
             self.set_alarm(id.place, None);
             let ticket = &self.tickets[id.place];
             match (&ticket.lane, ticket.job.submitter.affinity.get()) {
+                _ if ticket.recall.is_some() => self.give_up_recall(id.place, now),
                 (None, _) if ticket.job.tool.hedge => self.hedge(id.place),
                 (None, _) => {}
                 (Some((_, Some(instance))), Some(affinity)) => {

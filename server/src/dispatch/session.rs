@@ -26,6 +26,8 @@ pub struct Worker {
     pub instance: Arc<str>,
     /// The worker chose its `instance`, and will give it again when it reconnects.
     pub may_return: bool,
+    /// Counts the streams of a worker that answers recalls. 0 for any other.
+    pub stream_number: u64,
     pub slots: usize,
     pub max_frame_bytes: usize,
     /// It is connected to another replica.
@@ -49,6 +51,7 @@ impl Dispatcher {
                 attempts: Default::default(),
                 unsent: Default::default(),
                 cancels: Vec::new(),
+                confirms: Vec::new(),
                 sender: None,
                 draining: false,
                 sharing: Default::default(),
@@ -78,7 +81,8 @@ impl Connection {
             }
             state.sessions[self.key].worker = worker;
             state.sessions[self.key].revision += 1;
-            state.recall_unsent(self.key, now);
+            state.take_back_unsent(self.key, now);
+            state.welcome_back(self.key, now);
             affected
         });
         self.dispatcher.update(|state| state.refill(self.key));
@@ -91,7 +95,7 @@ impl Connection {
             session.draining = true;
             session.wake();
             let affected = session.offers.keys().cloned().collect();
-            state.recall_unsent(self.key, now);
+            state.take_back_unsent(self.key, now);
             affected
         });
     }
@@ -131,6 +135,7 @@ impl Connection {
                 ..Outgoing::default()
             };
             if !session.unsent.is_empty() {
+                outgoing.confirms = session.take_confirms();
                 state.deliver(self.key, budget, &mut outgoing);
             }
             let session = &mut state.sessions[self.key];
@@ -149,12 +154,14 @@ impl Drop for Connection {
             let Session { id: session, attempts, worker, .. } = state.sessions.remove(self.key);
             let mut open: Vec<_> = attempts
                 .into_iter()
-                .filter_map(|(id, a)| Some((id, a.ticket?, a.delivered)))
+                .filter_map(|(id, a)| Some((id, a.ticket?, a.delivered, a.write_id)))
                 .collect();
             open.sort_unstable();
-            for (id, place, delivered) in open {
-                let reached = delivered.then_some((session, &*worker.instance));
-                state.recover(place, id, reached, Vec::new(), now);
+            for (id, place, delivered, write_id) in open {
+                match delivered {
+                    true => state.lose(place, id, write_id, (session, &worker), now),
+                    false => state.recover(place, id, None, Vec::new(), now),
+                }
             }
             affected
         });
@@ -178,19 +185,19 @@ impl State {
     }
 
     /// Takes back the calls that the worker has not been sent yet.
-    fn recall_unsent(&mut self, key: SessionKey, now: Instant) {
+    fn take_back_unsent(&mut self, key: SessionKey, now: Instant) {
         let session = &mut self.sessions[key];
         let unsent = std::mem::take(&mut session.unsent).into_iter();
-        let recalled: Vec<_> =
+        let taken: Vec<_> =
             unsent.filter_map(|id| Some((id, session.attempts.remove(&id)?.ticket?))).collect();
-        for (id, place) in recalled {
+        for (id, place) in taken {
             self.recover(place, id, None, Vec::new(), now);
         }
     }
 
     fn deliver(&mut self, key: SessionKey, budget: usize, outgoing: &mut Outgoing) {
         let now = Instant::now();
-        let mut size = outgoing.cancels.len() * 11;
+        let mut size = (outgoing.cancels.len() + outgoing.confirms.len()) * 11;
         outgoing.calls.reserve(self.sessions[key].unsent.len().min(1024));
         while let Some(&id) = self.sessions[key].unsent.front() {
             let session = &mut self.sessions[key];
@@ -214,9 +221,13 @@ impl State {
             size += ticket.job.call.size() + FRAME_MARGIN;
             attempt.delivered = true;
             session.sharing.use_grant();
-            let job = &ticket.job;
-            let timeout = ticket.deadline - now;
-            outgoing.calls.push(Delivery { id, timeout, call: job.call.clone() });
+            let (job, write_id, timeout) = (&ticket.job, attempt.write_id, ticket.deadline - now);
+            let call = ticket.recall.as_ref().map_or(&job.call, |recall| &recall.call).clone();
+            outgoing.calls.push(Delivery { id, write_id, timeout, call });
+            if ticket.recall.is_some() {
+                outgoing.watched.extend(job.submitter.watched.load(Relaxed).then_some(id));
+                continue;
+            }
             ticket.trail.attempts += 1;
             ticket.trail.first_delivered.get_or_insert(now);
             ticket.trail.worker = Some(session.worker.name.clone());
@@ -241,7 +252,8 @@ impl State {
 
     pub(super) fn announce_start(&self, key: SessionKey, id: u64) {
         let session = &self.sessions[key];
-        if let Some(place) = session.attempts.get(&id).and_then(|attempt| attempt.ticket) {
+        let place = session.attempts.get(&id).and_then(|attempt| attempt.ticket);
+        if let Some(place) = place.filter(|place| self.tickets[*place].recall.is_none()) {
             let (job, attempt) = (&self.tickets[place].job, self.tickets[place].trail.attempts);
             job.submitter.notices.post(Notice::Started {
                 tag: job.tag,
@@ -271,15 +283,24 @@ impl State {
             }
             _ => None,
         };
+        session.confirms.extend(attempt.iter().map(|it| it.write_id).filter(|id| *id != 0));
         let Some(place) = attempt.and_then(|attempt| attempt.ticket) else {
             self.ignored_results += 1;
             return;
         };
+        let ticket = &mut self.tickets[place];
+        if result.never_arrived && ticket.recall.is_some() {
+            return self.send_afresh(place, now);
+        }
+        if result.never_arrived && ticket.guest && ticket.job.call.is_recall() {
+            ticket.placements.clear();
+            let tag = ticket.job.tag;
+            return self.end_with(place, now, |_| Notice::NeverArrived { tag });
+        }
         if result.outcome_unknown {
             let (session, instance) = (session.id, session.worker.instance.clone());
             return self.recover(place, id, Some((session, &instance)), result.content, now);
         }
-        let ticket = &mut self.tickets[place];
         ticket.placements.retain(|(_, attempt)| *attempt != id);
         if ticket.trail.hedged {
             ticket.trail.worker = Some(session.worker.name.clone());

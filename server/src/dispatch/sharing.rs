@@ -84,8 +84,11 @@ impl Dispatcher {
                 *kept = kept.saturating_sub(1);
             }
             // The sender has checked the call against this revision of the worker's tools.
-            let Some(tool) = tool.filter(|_| session.revision == revision && session.has_room())
-            else {
+            let is_welcome = match call.is_recall() {
+                true => session.worker.stream_number > 0,
+                false => session.revision == revision && session.has_room(),
+            };
+            let Some(tool) = tool.filter(|_| is_welcome) else {
                 state.refill(key);
                 return None;
             };
@@ -95,6 +98,15 @@ impl Dispatcher {
             state.assign(id.place, key);
             Some(id)
         })
+    }
+
+    /// Passes another replica's confirms on to the worker.
+    pub fn confirm(&self, session: u64, write_ids: Vec<u64>) {
+        self.update(|state| {
+            if let Some((_, known)) = state.sessions.iter_mut().find(|(_, it)| it.id == session) {
+                known.confirms.extend(write_ids);
+            }
+        });
     }
 
     /// Notes whether a replica wants slots of one session, or of each.
@@ -127,10 +139,10 @@ impl Connection {
             let must_ask = session.sharing.grants.is_none();
             session.sharing.grants.get_or_insert(0);
             if let Some(place) = session.attempts.remove(&id).and_then(|attempt| attempt.ticket) {
-                let trail = &mut state.tickets[place].trail;
-                trail.attempts = trail.attempts.saturating_sub(1);
-                if trail.attempts == 0 {
-                    (trail.first_delivered, trail.worker) = (None, None);
+                let ticket = &mut state.tickets[place];
+                match ticket.recall {
+                    Some(_) => ticket.failed_on.push(session.id),
+                    None => ticket.forget_delivery(),
                 }
                 state.recover(place, id, None, Vec::new(), Instant::now());
             }

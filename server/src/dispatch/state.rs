@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::hedge::Hedging;
 use super::outgoing::FRAME_MARGIN;
+use super::recall::Recall;
 use super::sharing::Sharing;
 use super::{Job, Notice, TicketId, Worker};
 use crate::catalog::{Definition, Listing};
@@ -25,6 +26,8 @@ pub(super) struct State {
     pub tickets: Slab<Ticket>,
     /// No queue is empty.
     pub queues: FxHashMap<Lane, Queue>,
+    /// Recalls whose worker has not connected again yet.
+    pub awaiting_return: BTreeSet<TicketId>,
     /// When tickets give up on a worker, or are hedged.
     pub alarms: BTreeSet<(Instant, TicketId)>,
     pub counter: u64,
@@ -68,6 +71,7 @@ pub(super) struct Session {
     pub attempts: FxHashMap<u64, Attempt>,
     pub unsent: VecDeque<u64>,
     pub cancels: Vec<u64>,
+    pub confirms: Vec<u64>,
     pub sender: Option<Waker>,
     pub draining: bool,
     pub sharing: Sharing,
@@ -77,6 +81,8 @@ pub(super) struct Attempt {
     /// None once nobody waits for the answer.
     pub ticket: Option<usize>,
     pub delivered: bool,
+    /// What the worker keeps it under. 0 unless it is this replica's write, on a worker that does.
+    pub write_id: u64,
 }
 
 pub(super) struct Ticket {
@@ -99,6 +105,17 @@ pub(super) struct Ticket {
     pub alarm: Option<Instant>,
     /// Placed by another replica, which alone decides where it goes next.
     pub guest: bool,
+    pub recall: Option<Box<Recall>>,
+}
+
+impl Ticket {
+    /// Takes back an attempt that was counted as delivered, and did not reach the worker after all.
+    pub fn forget_delivery(&mut self) {
+        self.trail.attempts = self.trail.attempts.saturating_sub(1);
+        if self.trail.attempts == 0 {
+            (self.trail.first_delivered, self.trail.worker) = (None, None);
+        }
+    }
 }
 
 impl Session {
@@ -106,6 +123,12 @@ impl Session {
         if let Some(sender) = self.sender.take() {
             sender.wake();
         }
+    }
+
+    /// As many as leave most of a frame for calls.
+    pub fn take_confirms(&mut self) -> Vec<u64> {
+        let count = self.confirms.len().min(self.worker.max_frame_bytes / 64);
+        self.confirms.drain(..count).collect()
     }
 
     /// How full it is, for comparing sessions. One whose slots are all held elsewhere is the fullest.
@@ -168,6 +191,7 @@ impl State {
             shuns_failed: false,
             alarm: None,
             guest,
+            recall: None,
         });
         TicketId { sequence, place }
     }
@@ -206,9 +230,15 @@ impl State {
     pub fn assign(&mut self, place: usize, key: SessionKey) {
         self.dequeue(place);
         let id = self.next_number();
-        self.tickets[place].placements.push((key, id));
-        let session = &mut self.sessions[key];
-        session.attempts.insert(id, Attempt { ticket: Some(place), delivered: false });
+        let (ticket, session) = (&mut self.tickets[place], &mut self.sessions[key]);
+        ticket.placements.push((key, id));
+        let is_kept = ticket.job.tool.write && !ticket.guest && session.worker.stream_number > 0;
+        let write_id = match &ticket.recall {
+            Some(recall) => recall.write_id,
+            None if is_kept => rand::random_range(1..=u64::MAX),
+            None => 0,
+        };
+        session.attempts.insert(id, Attempt { ticket: Some(place), delivered: false, write_id });
         session.unsent.push_back(id);
         session.wake();
     }
@@ -221,11 +251,18 @@ impl State {
         content: Vec<toolfan_proto::Content>,
         now: Instant,
     ) {
+        let tag = self.tickets[place].job.tag;
+        self.end_with(place, now, |trail| Notice::Ended { tag, ending, content, trail });
+    }
+
+    pub fn end_with(&mut self, place: usize, now: Instant, notice: impl FnOnce(Trail) -> Notice) {
         self.dequeue(place);
         self.set_alarm(place, None);
-        let Ticket { job, mut trail, placements, orphaned_at, .. } = self.tickets.remove(place);
+        let Ticket { job, sequence, mut trail, placements, orphaned_at, .. } =
+            self.tickets.remove(place);
+        self.awaiting_return.remove(&TicketId { sequence, place });
         trail.without_worker += orphaned_at.map_or(Duration::ZERO, |since| now - since);
-        job.submitter.notices.post(Notice::Ended { tag: job.tag, ending, content, trail });
+        job.submitter.notices.post(notice(trail));
         for (key, id) in placements {
             let session = &mut self.sessions[key];
             match session.attempts.get_mut(&id) {

@@ -32,6 +32,7 @@ impl Rig {
             name,
             instance,
             may_return: false,
+            stream_number: 0,
             slots: 1,
             max_frame_bytes: 1 << 20,
             remote: false,

@@ -238,7 +238,9 @@ impl<'a> Driver<'a> {
                 (step.ticket, step.returned, step.trail) = (None, content, trail);
                 return self.machine.handle(Event::Ended(CallId(tag as u32), ending), now);
             }
-            Notice::Granted { .. } => return,
+            Notice::StreamLost { .. } | Notice::NeverArrived { .. } | Notice::Granted { .. } => {
+                return;
+            }
         };
         self.audience.show(event, calls);
     }

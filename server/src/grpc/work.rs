@@ -93,6 +93,7 @@ fn serve(
             heartbeat: None,
             stream_instance: None,
             waiting: None,
+            can_return: permit.is_some(),
         };
         let end = reader.read(frames).await;
         if let Some(connection) = reader.connection.take() {
@@ -126,7 +127,7 @@ fn serve(
         else {
             return Poll::Pending;
         };
-        match outgoing.calls.is_empty() && outgoing.cancels.is_empty() {
+        match outgoing.is_empty() {
             true if outgoing.drained => Poll::Ready(None),
             true => Poll::Pending,
             false => Poll::Ready(Some(Ok(outgoing.into_frame()))),
@@ -145,6 +146,8 @@ struct Reader {
     stream_instance: Option<Arc<str>>,
     /// Kept while some of the worker's tools wait for their names.
     waiting: Option<(Worker, Offers)>,
+    /// False for a worker in this process, whose stream ends only with the worker itself.
+    can_return: bool,
 }
 
 impl Reader {
@@ -210,9 +213,10 @@ impl Reader {
             // A worker whose token has been replaced finishes its calls and comes back with the new one.
             let revoked =
                 self.connection.as_ref().filter(|_| !told_to_drain && self.pass.is_revoked());
-            if drain || revoked.is_some() || self.heartbeat.is_some() {
-                let frame =
-                    ServerFrame { drain: drain || revoked.is_some(), ..ServerFrame::default() };
+            let drain = drain || revoked.is_some();
+            let confirms = self.connection.as_deref().map_or(Vec::new(), Connection::take_confirms);
+            if drain || self.heartbeat.is_some() || !confirms.is_empty() {
+                let frame = ServerFrame { drain, confirms, ..ServerFrame::default() };
                 told_to_drain |= frame.drain;
                 // The queue is full only if the worker has stopped reading.
                 let _ = self.orders.try_send(Order::Send(frame));
@@ -271,6 +275,11 @@ impl Reader {
         let worker = Worker {
             name: self.name.clone(),
             may_return: !hello.instance.is_empty(),
+            stream_number: if self.can_return && !hello.instance.is_empty() {
+                hello.stream_number
+            } else {
+                0
+            },
             instance: match hello.instance.is_empty() {
                 true => self
                     .stream_instance

@@ -83,6 +83,7 @@ pub struct RawWorker {
     incoming: Streaming<ServerFrame>,
     calls: VecDeque<Call>,
     cancels: VecDeque<u64>,
+    confirms: Vec<u64>,
 }
 
 impl RawWorker {
@@ -94,8 +95,8 @@ impl RawWorker {
             .max_decoding_message_size(most.unwrap_or(4 << 20));
         let request = server.request(ReceiverStream::new(sent)).unwrap();
         let incoming = soon(stub.work(request)).await?.into_inner();
-        let (welcome, calls, cancels) = Default::default();
-        let mut worker = Self { welcome, frames, incoming, calls, cancels };
+        let (welcome, calls, cancels, confirms) = Default::default();
+        let mut worker = Self { welcome, frames, incoming, calls, cancels, confirms };
         worker.welcomed().await?;
         Ok(worker)
     }
@@ -120,6 +121,7 @@ impl RawWorker {
         if let Some(frame) = &frame {
             self.calls.extend(frame.calls.clone());
             self.cancels.extend(&frame.cancels);
+            self.confirms.extend(&frame.confirms);
         }
         Ok(frame)
     }
@@ -157,6 +159,10 @@ impl RawWorker {
         self.cancels.pop_front().unwrap()
     }
 
+    pub async fn told_to_forget(&mut self, write_id: u64) {
+        self.read_until(|worker, _| worker.confirms.contains(&write_id)).await;
+    }
+
     pub async fn told_to_drain(&mut self) {
         self.read_until(|_, frame| frame.is_some_and(|frame| frame.drain)).await;
     }
@@ -185,7 +191,7 @@ impl RawWorker {
 
     pub async fn fail(&self, call: &Call, text: &str) {
         let (call_id, content) = (call.id, vec![Content::text(text)]);
-        self.report(CallResult { call_id, content, is_error: true, outcome_unknown: false }).await;
+        self.report(CallResult { call_id, content, is_error: true, ..CallResult::default() }).await;
     }
 
     pub async fn progress(&self, call: &Call, message: &str, fraction: Option<f64>) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use toolfan_proto as proto;
 
@@ -18,7 +19,8 @@ struct Inner {
     call: proto::Call,
     is_write: bool,
     received: Instant,
-    outbox: Arc<Outbox>,
+    /// The stream that its result goes to, and its id there. A recall changes both.
+    route: Mutex<(Arc<Outbox>, u64)>,
     cancelled: AtomicBool,
     /// It is cancelled, or its stream is lost.
     unwanted: AtomicBool,
@@ -33,10 +35,10 @@ impl Call {
         outbox: Arc<Outbox>,
     ) -> Self {
         Self(Arc::new(Inner {
+            route: Mutex::new((outbox, call.id)),
             call,
             is_write,
             received,
-            outbox,
             cancelled: AtomicBool::new(false),
             unwanted: AtomicBool::new(false),
             on_change: Notify::new(),
@@ -77,11 +79,8 @@ impl Call {
     /// Tells the caller how it is going. `fraction` is from 0 to 1. Reports that come faster than
     /// they can be sent are thinned out.
     pub fn progress(&self, message: impl Into<String>, fraction: Option<f64>) {
-        self.0.outbox.progress(proto::Progress {
-            call_id: self.0.call.id,
-            message: message.into(),
-            fraction,
-        });
+        let (outbox, call_id) = self.0.route.lock().clone();
+        outbox.progress(proto::Progress { call_id, message: message.into(), fraction });
     }
 
     /// Whether the tool is asked to stop.
@@ -131,7 +130,15 @@ impl Call {
         }
     }
 
-    pub(super) fn outbox(&self) -> &Outbox {
-        &self.0.outbox
+    pub(super) fn finish(&self, result: proto::CallResult) {
+        let (outbox, call_id) = &*self.0.route.lock();
+        outbox.finish(proto::CallResult { call_id: *call_id, ..result });
+    }
+
+    /// Frees its place on the stream that it was on, where nobody waits for it any more.
+    pub(super) fn move_to(&self, outbox: &Arc<Outbox>, id: u64) {
+        self.finish(proto::CallResult { outcome_unknown: true, ..Default::default() });
+        outbox.begin(id, self);
+        *self.0.route.lock() = (outbox.clone(), id);
     }
 }

@@ -2,6 +2,7 @@
 
 mod call;
 mod error;
+mod keeper;
 mod outbox;
 mod stream;
 mod tool;
@@ -20,9 +21,9 @@ use tracing::subscriber::NoSubscriber;
 
 pub use self::call::Call;
 pub use self::error::ToolError;
-use self::stream::Stream;
 pub use self::tool::{IntoContent, Json, Tool};
 pub use self::transport::Transport;
+use self::{keeper::Keeper, stream::Stream};
 use crate::{Error, MOST_MESSAGE_BYTES, Server, backoff};
 
 /// Room for a call with the largest input.
@@ -49,6 +50,7 @@ struct Shared {
     tools: watch::Sender<Tools>,
     transport: Box<dyn Transport>,
     warn: Warn,
+    keeper: Keeper,
     slots: Semaphore,
     /// How many calls of lost streams are still running.
     held_slots: watch::Sender<u32>,
@@ -142,6 +144,7 @@ impl Worker {
             tools: watch::Sender::new(index(self.tools)),
             transport: Box::new(transport),
             warn: self.warn,
+            keeper: Keeper::default(),
             held_slots: watch::Sender::new(0),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -194,8 +197,9 @@ impl RunningWorker {
 }
 
 impl Shared {
-    fn hello(&self, returning: bool) -> Hello {
+    fn hello(&self, stream_number: u64, returning: bool) -> Hello {
         Hello {
+            stream_number,
             tools: self.tools.borrow().values().flatten().map(|tool| tool.spec.clone()).collect(),
             returning: returning || self.hello.returning,
             held_slots: *self.held_slots.borrow(),

@@ -35,6 +35,18 @@ struct State {
     held_slots: watch::Sender<u32>,
 }
 
+impl State {
+    fn queue(&mut self, mut result: CallResult, is_write: bool) {
+        let mut size = result.encoded_len();
+        if size + 16 > self.most_bytes {
+            let text = too_large(&result, is_write, size, self.most_bytes);
+            (result.content, result.is_error) = (vec![Content::text(text)], true);
+            size = result.encoded_len();
+        }
+        self.results.push_back((result, size));
+    }
+}
+
 impl Outbox {
     pub fn new(hello: Hello, held_slots: watch::Sender<u32>) -> Self {
         Self(Mutex::new(State {
@@ -69,8 +81,8 @@ impl Outbox {
         self.0.lock().most_bytes = most_bytes;
     }
 
-    pub fn begin(&self, call: &Call) {
-        self.0.lock().running.insert(call.raw().id, call.clone());
+    pub fn begin(&self, id: u64, call: &Call) {
+        self.0.lock().running.insert(id, call.clone());
     }
 
     pub fn cancel(&self, id: u64) {
@@ -110,19 +122,17 @@ impl Outbox {
         });
     }
 
-    pub fn finish(&self, mut result: CallResult) {
-        self.change(|state| {
-            let Some(call) = state.running.remove(&result.call_id) else {
-                return state.held_slots.send_modify(|held| *held = held.saturating_sub(1));
-            };
-            let mut size = result.encoded_len();
-            if size + 16 > state.most_bytes {
-                let text = too_large(&result, call.is_write(), size, state.most_bytes);
-                (result.content, result.is_error) = (vec![Content::text(text)], true);
-                size = result.encoded_len();
-            }
-            state.results.push_back((result, size));
+    /// Answers a call that has begun on this stream.
+    pub fn finish(&self, result: CallResult) {
+        self.change(|state| match state.running.remove(&result.call_id) {
+            Some(call) => state.queue(result, call.is_write()),
+            None => state.held_slots.send_modify(|held| *held = held.saturating_sub(1)),
         });
+    }
+
+    /// Answers a recall at once.
+    pub fn answer(&self, result: CallResult) {
+        self.change(|state| state.queue(result, true));
     }
 
     /// Takes all that is ready and fits one frame.

@@ -25,6 +25,7 @@ const HELLO_GAP: Duration = Duration::from_millis(100);
 
 pub struct Stream {
     shared: Arc<Shared>,
+    number: u64,
     outbox: Arc<Outbox>,
     frames: BoxStream<'static, Result<ServerFrame, Status>>,
     tools: watch::Receiver<Tools>,
@@ -41,12 +42,14 @@ impl Stream {
         returning: bool,
     ) -> Result<(Self, oneshot::Receiver<()>), Status> {
         let (tools, held_slots) = (shared.tools.subscribe(), shared.held_slots.subscribe());
+        let number = shared.keeper.open_stream();
         // Queued first, since a server may send no headers until it has read something.
-        let outbox = Arc::new(Outbox::new(shared.hello(returning), shared.held_slots.clone()));
+        let outbox =
+            Arc::new(Outbox::new(shared.hello(number, returning), shared.held_slots.clone()));
         let sent = outbox.clone();
         let (wanted, replace) = oneshot::channel();
         let (frames, wanted) = (stream::empty().boxed(), Some(wanted));
-        let mut opened = Self { shared, outbox, frames, tools, held_slots, wanted };
+        let mut opened = Self { shared, number, outbox, frames, tools, held_slots, wanted };
         let welcomed = async {
             opened.frames = opened
                 .shared
@@ -73,7 +76,7 @@ impl Stream {
         let mut ticks = tokio::time::interval(every / 2);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let (mut tools, mut held_slots) = (self.tools.clone(), self.held_slots.clone());
-        let outbox = self.outbox.clone();
+        let (outbox, number) = (self.outbox.clone(), self.number);
         let mut errands = std::pin::pin!(async {
             let keep_hello_true = async {
                 loop {
@@ -82,7 +85,7 @@ impl Stream {
                         _ = held_slots.changed() => tokio::time::sleep(HELLO_GAP).await,
                     }
                     held_slots.mark_unchanged();
-                    outbox.hello(shared.hello(true));
+                    outbox.hello(shared.hello(number, true));
                 }
             };
             tokio::select! {
@@ -109,13 +112,15 @@ impl Stream {
                         return (shared.warn)("lost the server", "it missed three heartbeats");
                     }
                     self.outbox.heartbeat();
+                    shared.keeper.sweep(Instant::now());
                 }
                 () = &mut errands => {}
             }
         }
     }
 
-    fn receive(&mut self, ServerFrame { welcome, calls, cancels, drain }: ServerFrame) {
+    fn receive(&mut self, ServerFrame { welcome, calls, cancels, drain, confirms }: ServerFrame) {
+        self.shared.keeper.confirm(&confirms);
         if let Some(welcome) = welcome {
             self.outbox.limit_frames(welcome.max_frame_bytes as usize);
             for (tool, reason) in welcome.refused {
@@ -126,11 +131,18 @@ impl Stream {
         // A task gains nothing on one thread, so there a call gets one only if it has to wait.
         let is_alone = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
         for call in calls {
+            if call.recall_from != 0 {
+                self.shared.keeper.answer_recall(&call, &self.outbox);
+                continue;
+            }
             let in_toolset = |tool: &&Arc<Tool>| tool.spec.toolset.bytes().eq(call.toolset.bytes());
             let tool = tools.get(&call.tool).and_then(|named| named.iter().find(in_toolset));
             let is_write = tool.is_some_and(|tool| tool.spec.effect() != Effect::Read);
             let call = Call::new(call, is_write, now, self.outbox.clone());
-            self.outbox.begin(&call);
+            self.outbox.begin(call.raw().id, &call);
+            if !self.shared.keeper.begin(&call, self.number) {
+                call.cancel();
+            }
             let mut answering = Box::pin(answer(self.shared.clone(), tool.cloned(), call));
             if !is_alone || answering.as_mut().now_or_never().is_none() {
                 self.shared.tasks.spawn(answering);
@@ -146,6 +158,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.outbox.close();
+        self.shared.keeper.close_stream(self.number);
     }
 }
 
@@ -156,6 +169,8 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
         Ok(slot) => Some(slot),
         Err(_) => Box::pin(wait_for_slot(&shared, &call)).await,
     };
+    // If only its stream is lost, a recall may yet have it sent again.
+    let never_arrived = call.is_unwanted() && !call.is_cancelled();
     let outcome = match tool {
         None => Err("Not executed: the worker no longer offers this tool.".into()),
         Some(_) if call.is_unwanted() || call.time_left().is_zero() => {
@@ -169,16 +184,12 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
         Err(error) if !shared.reveals_errors => Err(error.masked(&call.raw().tool)),
         outcome => outcome,
     };
-    let call_id = call.raw().id;
-    call.outbox().finish(match outcome {
-        Ok(content) => CallResult { call_id, content, is_error: false, outcome_unknown: false },
-        Err(error) => CallResult {
-            call_id,
-            content: error.content,
-            is_error: true,
-            outcome_unknown: error.outcome_unknown,
-        },
-    });
+    let (content, is_error, outcome_unknown) = match outcome {
+        Ok(content) => (content, false, false),
+        Err(error) => (error.content, true, error.outcome_unknown),
+    };
+    let result = CallResult { call_id: 0, content, is_error, outcome_unknown, never_arrived };
+    shared.keeper.finish(&call, result);
 }
 
 async fn wait_for_slot<'a>(shared: &'a Shared, call: &Call) -> Option<SemaphorePermit<'a>> {

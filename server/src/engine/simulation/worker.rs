@@ -35,6 +35,7 @@ pub async fn serve(world: Arc<World>, engine: Arc<Engine>) {
             name: "worker".into(),
             instance: fastrand::u64(..).to_string().into(),
             may_return: false,
+            stream_number: 0,
             slots: if has_faults { fastrand::usize(1..12) } else { 100 },
             max_frame_bytes: 1 << 20,
             remote: false,
@@ -65,7 +66,8 @@ async fn run(call: Call, world: Arc<World>, engine: Arc<Engine>, connection: Wea
     let is_error = chance(0.05);
     world.ledger.lock().end_run(&call.tool_use_id, &text, is_error);
     let (content, outcome_unknown) = (vec![Content::text(text)], world.meets_fault());
-    let result = CallResult { call_id: call.id, content, is_error, outcome_unknown };
+    let result =
+        CallResult { call_id: call.id, content, is_error, outcome_unknown, never_arrived: false };
     for _ in 0..if world.meets_fault() { 2 } else { 1 } {
         if world.carry().await {
             let (connection, results) = (connection.clone(), vec![result.clone()]);

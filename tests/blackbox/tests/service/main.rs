@@ -27,6 +27,7 @@ mod nats_load;
 #[cfg(feature = "tools")]
 mod nats_streams;
 mod order;
+mod recalls;
 mod results;
 mod retries;
 mod sdk_caller;

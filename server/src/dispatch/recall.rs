@@ -1,0 +1,121 @@
+//! Asks a worker what became of a write whose stream broke.
+//!
+//! Such a write waits briefly for the same worker process to connect again, to any replica, and is
+//! then sent to it as a recall. The worker answers that with the write's result, or with proof that
+//! the write never arrived. `worker.proto` has the worker's side.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::state::{SessionKey, State};
+use super::{Connection, EncodedCall, Notice, TicketId, Worker};
+
+/// How long a write waits for its worker to return. Only a worker that has died takes longer.
+const RETURN_WAIT: Duration = Duration::from_secs(3);
+
+/// Kept by a ticket from when its write's stream broke until the worker has answered.
+pub(super) struct Recall {
+    instance: Arc<str>,
+    pub write_id: u64,
+    pub call: EncodedCall,
+}
+
+impl State {
+    /// An attempt that had been delivered to `worker`, and is out of its session already, lost its
+    /// stream. `write_id` is 0 unless this replica may recall it.
+    pub fn lose(
+        &mut self,
+        place: usize,
+        id: u64,
+        write_id: u64,
+        (session, worker): (u64, &Worker),
+        now: Instant,
+    ) {
+        let ticket = &mut self.tickets[place];
+        if ticket.guest && ticket.job.call.write_id() != 0 {
+            ticket.placements.clear();
+            let tag = ticket.job.tag;
+            return self.end_with(place, now, |_| Notice::StreamLost { tag });
+        }
+        if write_id == 0 {
+            return self.recover(place, id, Some((session, &worker.instance)), Vec::new(), now);
+        }
+        ticket.recall.get_or_insert_with(|| {
+            let call = ticket.job.call.recall(worker.stream_number);
+            Box::new(Recall { instance: worker.instance.clone(), write_id, call })
+        });
+        ticket.placements.clear();
+        ticket.failed_on.push(session);
+        self.place(place, now);
+    }
+
+    /// A recall does not wait for a free slot, since the write that it asks about may hold the last.
+    pub fn place_recall(&mut self, place: usize, now: Instant) {
+        let ticket = &self.tickets[place];
+        let id = TicketId { sequence: ticket.sequence, place };
+        let Some(Recall { instance, .. }) = ticket.recall.as_deref() else { return };
+        let returned = self.sessions.iter().filter(|(_, session)| {
+            let worker = &session.worker;
+            worker.instance == *instance && worker.stream_number > 0 && !session.has_failed(ticket)
+        });
+        match returned.max_by_key(|(_, session)| session.worker.stream_number) {
+            Some((key, _)) => {
+                self.awaiting_return.remove(&id);
+                self.set_alarm(place, None);
+                self.assign(place, key);
+            }
+            None if self.awaiting_return.insert(id) => {
+                self.set_alarm(place, Some(now + RETURN_WAIT));
+            }
+            None => {}
+        }
+    }
+
+    /// Sends the recalls that have waited for this session's worker.
+    pub fn welcome_back(&mut self, key: SessionKey, now: Instant) {
+        let instance = &self.sessions[key].worker.instance;
+        let is_its = |place: &usize| {
+            self.tickets[*place].recall.as_ref().is_some_and(|it| it.instance == *instance)
+        };
+        let places: Vec<_> =
+            self.awaiting_return.iter().map(|id| id.place).filter(is_its).collect();
+        places.into_iter().for_each(|place| self.place_recall(place, now));
+    }
+
+    /// The worker has not returned in time.
+    pub fn give_up_recall(&mut self, place: usize, now: Instant) {
+        if let Some(recall) = self.tickets[place].recall.take() {
+            self.end_lost(place, &recall.instance, Vec::new(), now);
+        }
+    }
+
+    /// The worker has proved that the write did not begin, so it is as if it had never been sent.
+    pub fn send_afresh(&mut self, place: usize, now: Instant) {
+        let ticket = &mut self.tickets[place];
+        ticket.recall = None;
+        ticket.placements.clear();
+        ticket.forget_delivery();
+        self.place(place, now);
+    }
+}
+
+impl Connection {
+    /// For a remote worker: its host has lost the stream that this call was on.
+    pub fn stream_lost(&self, id: u64) {
+        self.dispatcher.update(|state| {
+            let session = &mut state.sessions[self.key];
+            let (lost, worker) = (session.id, session.worker.clone());
+            if let Some(attempt) = session.attempts.remove(&id)
+                && let Some(place) = attempt.ticket
+            {
+                state.lose(place, id, attempt.write_id, (lost, &worker), Instant::now());
+            }
+        });
+    }
+
+    /// The writes that the worker may forget. They are in no hurry, and wake nobody.
+    pub fn take_confirms(&self) -> Vec<u64> {
+        self.dispatcher.update(|state| state.sessions[self.key].take_confirms())
+    }
+}
