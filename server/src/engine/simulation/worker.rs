@@ -1,8 +1,10 @@
 //! A simulated worker. Its tools note in the ledger what they really do, and never heed a cancel.
 
+use std::collections::{HashMap, hash_map::Entry};
 use std::sync::{Arc, LazyLock, Weak};
 use std::{future::poll_fn, task::Poll, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use toolfan_proto::{Call, CallResult, Content, Effect, Resource, Tool};
 
@@ -27,53 +29,117 @@ static TOOLS: LazyLock<[Arc<Definition>; 3]> = LazyLock::new(|| {
     )
 });
 
+/// One worker process, which may outlive its streams.
+struct Process {
+    world: Arc<World>,
+    engine: Arc<Engine>,
+    instance: Arc<str>,
+    answers_recalls: bool,
+    /// By `write_id`. It never forgets one, which only makes the worker's own part easier.
+    writes: Mutex<HashMap<u64, Write>>,
+}
+
+/// A stream, and a call's id on it.
+type Route = (Weak<Connection>, u64);
+
+enum Write {
+    Running(Route),
+    Ended(CallResult),
+}
+
 /// The replica's side of one worker, whose stream breaks now and then.
 pub async fn serve(world: Arc<World>, engine: Arc<Engine>) {
+    let has_faults = world.fault_rate > 0.0;
     loop {
-        let has_faults = world.fault_rate > 0.0;
-        let worker = Worker {
-            name: "worker".into(),
+        let process = Arc::new(Process {
+            world: world.clone(),
+            engine: engine.clone(),
             instance: fastrand::u64(..).to_string().into(),
-            may_return: false,
-            stream_number: 0,
-            slots: if has_faults { fastrand::usize(1..12) } else { 100 },
-            max_frame_bytes: 1 << 20,
-            remote: false,
-        };
-        let tools = TOOLS[..fastrand::usize(2..=3)].to_vec();
-        let connection = Arc::new(engine.dispatcher.connect(worker, tools));
-        let life = if has_faults { millis(500..20_000) } else { Duration::from_secs(86_400) };
-        let sending = poll_fn(|task| {
-            for call in connection.take(task.waker()).calls {
-                let (world, engine) = (world.clone(), engine.clone());
-                tokio::spawn(run(call.decode(), world, engine, Arc::downgrade(&connection)));
-            }
-            Poll::<()>::Pending
+            answers_recalls: chance(0.7),
+            writes: Mutex::default(),
         });
-        let _ = timeout(life, sending).await;
-        drop(connection);
-        sleep(millis(0..1500)).await;
+        for stream in 1..=fastrand::u64(1..5) {
+            let worker = Worker {
+                name: "worker".into(),
+                instance: process.instance.clone(),
+                may_return: false,
+                stream_number: if process.answers_recalls { stream } else { 0 },
+                slots: if has_faults { fastrand::usize(1..12) } else { 100 },
+                max_frame_bytes: 1 << 20,
+                remote: false,
+            };
+            let tools = TOOLS[..fastrand::usize(2..=3)].to_vec();
+            let connection = Arc::new(engine.dispatcher.connect(worker, tools));
+            let life = if has_faults { millis(100..10_000) } else { Duration::from_secs(86_400) };
+            let sending = poll_fn(|task| {
+                for call in connection.take(task.waker()).calls {
+                    tokio::spawn(
+                        process.clone().receive(call.decode(), Arc::downgrade(&connection)),
+                    );
+                }
+                Poll::<()>::Pending
+            });
+            let _ = timeout(life, sending).await;
+            drop(connection);
+            sleep(if world.meets_fault() { millis(0..5000) } else { millis(0..500) }).await;
+        }
     }
 }
 
-/// The worker's side of one call, which goes on whatever becomes of the replica.
-async fn run(call: Call, world: Arc<World>, engine: Arc<Engine>, connection: Weak<Connection>) {
-    if !world.carry().await {
-        return;
+impl Process {
+    /// The worker's side of one call, which goes on whatever becomes of the replica.
+    async fn receive(self: Arc<Self>, call: Call, connection: Weak<Connection>) {
+        if !self.world.carry().await {
+            return;
+        }
+        let route = (connection, call.id);
+        let answer = if call.recall_from == 0 {
+            self.run(call, route).await
+        } else {
+            self.recall(call, route)
+        };
+        let Some(((connection, call_id), result)) = answer else { return };
+        for _ in 0..if self.world.meets_fault() { 2 } else { 1 } {
+            if self.world.carry().await {
+                let (connection, result) =
+                    (connection.clone(), CallResult { call_id, ..result.clone() });
+                self.engine.spawn(async move {
+                    connection.upgrade().inspect(|it| it.receive(vec![], vec![result]));
+                });
+            }
+        }
     }
-    let text = world.ledger.lock().begin_run(&call.tool_use_id);
-    sleep(if world.meets_fault() { millis(0..5000) } else { millis(0..40) }).await;
-    let is_error = chance(0.05);
-    world.ledger.lock().end_run(&call.tool_use_id, &text, is_error);
-    let (content, outcome_unknown) = (vec![Content::text(text)], world.meets_fault());
-    let result =
-        CallResult { call_id: call.id, content, is_error, outcome_unknown, never_arrived: false };
-    for _ in 0..if world.meets_fault() { 2 } else { 1 } {
-        if world.carry().await {
-            let (connection, results) = (connection.clone(), vec![result.clone()]);
-            engine.spawn(async move {
-                connection.upgrade().into_iter().for_each(|it| it.receive(vec![], results.clone()));
-            });
+
+    async fn run(&self, call: Call, route: Route) -> Option<(Route, CallResult)> {
+        let (world, is_kept) = (&self.world, call.write_id != 0);
+        if is_kept {
+            match self.writes.lock().entry(call.write_id) {
+                // Its recall has overtaken it.
+                Entry::Occupied(_) => return None,
+                Entry::Vacant(place) => place.insert(Write::Running(route.clone())),
+            };
+        }
+        let text = world.ledger.lock().begin_run(&call.tool_use_id);
+        sleep(if world.meets_fault() { millis(0..5000) } else { millis(0..40) }).await;
+        let is_error = chance(0.05);
+        world.ledger.lock().end_run(&call.tool_use_id, &text, is_error);
+        let (content, outcome_unknown) = (vec![Content::text(text)], world.meets_fault());
+        let result = CallResult { content, is_error, outcome_unknown, ..CallResult::default() };
+        let keep = || self.writes.lock().insert(call.write_id, Write::Ended(result.clone()));
+        match is_kept.then(keep) {
+            Some(Some(Write::Running(latest))) => Some((latest, result)),
+            _ => Some((route, result)),
+        }
+    }
+
+    fn recall(&self, recall: Call, route: Route) -> Option<(Route, CallResult)> {
+        let never_arrived = CallResult { never_arrived: true, ..CallResult::default() };
+        match self.writes.lock().entry(recall.write_id).or_insert(Write::Ended(never_arrived)) {
+            Write::Ended(result) => Some((route, result.clone())),
+            Write::Running(latest) => {
+                *latest = route;
+                None
+            }
         }
     }
 }
