@@ -170,8 +170,29 @@ test("a read that ignores its timeout frees its slot", async (t) => {
   );
 });
 
-test("a lost stream stops reads, and its write keeps the slot until it ends", async (t) => {
+test("a lost stream stops reads, and its write moves to the next with its slot", async (t) => {
   const server = await startServer(t);
+  const relay = await startRelay(t, server.address);
+  const { worker, log, open, saw } = gatedWorker({ slots: 3 });
+  await startWorker(t, worker, { server: relay.address });
+  defer(t, open);
+  const fan = startClient(t, { server: server.address });
+  const first = fan.execute(turnOf("charge", "hold"));
+  await Promise.all([saw("charge began"), saw("hold began")]);
+
+  relay.cut();
+  await until(() => log.length === 4);
+  assert.deepEqual(log.slice(2), ["hold signalled", "hold began"]);
+  // If the write were counted as held too, no slot would be left.
+  const echo = await fan.execute(turnOf(["echo", { text: "free" }]), { timeoutMs: 20_000 });
+  assert.deepEqual(textsOf(echo), ["free"]);
+  open();
+  assert.deepEqual(textsOf(await first), ["charge done", "hold done"]);
+  assert.deepEqual(log.slice(4).sort(), ["charge ended", "hold ended", "hold ended"]);
+});
+
+test("a write that nobody recalls keeps its slot until it ends", async (t) => {
+  const [server, next] = await Promise.all([startServer(t), startServer(t)]);
   const relay = await startRelay(t, server.address);
   const { worker, log, open, saw } = gatedWorker({ slots: 2 });
   let arrived = 0;
@@ -185,25 +206,42 @@ test("a lost stream stops reads, and its write keeps the slot until it ends", as
   });
   const running = await startWorker(t, worker, { server: relay.address });
   defer(t, open);
-  const fan = startClient(t, { server: server.address });
-  const first = fan.execute(turnOf("charge", "hold"));
-  await Promise.all([saw("charge began"), saw("hold began")]);
+  const lost = startClient(t, { server: server.address }).execute(turnOf("charge"));
+  lost.catch(() => undefined);
+  await saw("charge began");
 
-  relay.cut();
-  await until(() => running.welcomes() === 2 && log.length === 4);
+  relay.target = next.address;
+  await server.kill();
+  await until(() => running.welcomes() === 2);
+  const fan = startClient(t, { server: next.address });
+  const held = fan.execute(turnOf("hold"));
+  await saw("hold began");
   // The read holds the one slot that is left, so the server keeps further calls to itself.
   const { results } = await fan.execute(turnOf("echo"), { timeoutMs: 100 });
   assert.deepEqual([results[0]?.outcome, results[0]?.attempts], ["timed_out", 0]);
-  assert.deepEqual(log.slice(2), ["hold signalled", "hold began"]);
+  assert.deepEqual(log, ["charge began", "hold began"]);
 
   open();
-  assert.deepEqual(
-    (await first).results.map((result) => result.outcome),
-    ["worker_lost", "succeeded"],
-  );
+  await held;
   const both = await fan.execute(turnOf("meet", "meet"), { timeoutMs: 20_000 });
   assert.deepEqual(textsOf(both), ["met", "met"]);
   assert.equal(running.welcomes(), 2);
+});
+
+test("a worker that is run again still has the results of its last run", async (t) => {
+  const server = await startServer(t);
+  const relay = await startRelay(t, server.address);
+  const { worker, log, open, saw } = gatedWorker();
+  const running = await startWorker(t, worker, { server: relay.address });
+  defer(t, open);
+  const turn = startClient(t, { server: server.address }).execute(turnOf("charge"));
+  await saw("charge began");
+  relay.cut();
+  open();
+  await running.stop();
+  await startWorker(t, worker, { server: relay.address });
+  assert.deepEqual(textsOf(await turn), ["charge done"]);
+  assert.deepEqual(log, ["charge began", "charge ended"]);
 });
 
 test("a silent server is dropped", async (t) => {

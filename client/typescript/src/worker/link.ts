@@ -1,20 +1,15 @@
 /** Keeps a worker connected: reconnects, follows a draining server, and drains in turn. */
 
 import { type Code, messageOf, ToolfanError } from "../errors.js";
-import type { Hello } from "../gen/toolfan/v1/worker_pb.js";
-import type { Endpoint } from "../net/endpoint.js";
 import { backoffMs, pause } from "../time.js";
-import type { Runner } from "./runner.js";
-import { Session } from "./session.js";
+import { Session, type Shared } from "./session.js";
 
 /** Before any welcome, these say that the worker is set up wrongly. */
 const FATAL: readonly Code[] = ["INVALID_ARGUMENT", "UNAUTHENTICATED", "PERMISSION_DENIED"];
 const RETURN_SPREAD_MS = 50;
+const SWEEP_MS = 5000;
 
-export interface LinkOptions {
-  endpoint: Endpoint;
-  hello: Hello;
-  runner: Runner;
+export interface LinkOptions extends Shared {
   /** Starts the drain. */
   signal: AbortSignal;
   onWelcome: () => void;
@@ -31,7 +26,7 @@ export class Link {
 
   /** Resolves once drained. Rejects if the server refuses the worker's first hello. */
   async run(): Promise<void> {
-    const { signal, runner } = this.options;
+    const { signal, runner, keeper } = this.options;
     const drain = () => {
       for (const session of this.#sessions.keys()) session.drain();
     };
@@ -39,6 +34,9 @@ export class Link {
     runner.onHeldSlots = () => {
       for (const session of this.#sessions.keys()) session.reviewHeldSlots();
     };
+    const sweeping = setInterval(() => {
+      keeper.sweep(performance.now());
+    }, SWEEP_MS).unref();
     try {
       for (let failures = 0; !signal.aborted;) {
         const { welcomed, problem } = await this.#serveOneStream();
@@ -49,6 +47,7 @@ export class Link {
           await pause(welcomed ? Math.random() * RETURN_SPREAD_MS : backoffMs(failures++), signal);
       }
     } finally {
+      clearInterval(sweeping);
       signal.removeEventListener("abort", drain);
     }
     await Promise.all(this.#sessions.values());
@@ -59,10 +58,11 @@ export class Link {
   #serveOneStream(): Promise<{ welcomed: boolean; problem?: ToolfanError }> {
     let welcomed = false;
     return new Promise<{ welcomed: boolean; problem?: ToolfanError }>((resolve) => {
-      const { endpoint, hello, runner } = this.options;
+      const hello = { ...this.options.hello, returning: this.#returning };
+      const shared = { ...this.options, hello };
       let markEnded: (value: unknown) => void;
       const ended = new Promise((resolveEnded) => (markEnded = resolveEnded));
-      const session = new Session(endpoint, { ...hello, returning: this.#returning }, runner, {
+      const session = new Session(shared, {
         onWelcome: () => {
           welcomed = true;
           this.#welcomed();

@@ -8,13 +8,22 @@ import { type Answer, failure } from "../output.js";
 /** More than the tags, lengths, id and flags around any one piece. */
 const ENVELOPE_BYTES = 32;
 const MAX_PROGRESS_LENGTH = 1024;
+/** A proxy that cuts a stream at some size lets only the frames before that through. */
+const FRAME_TARGET_BYTES = 128 << 10;
+
+export interface Result extends Answer {
+  /** In answer to a recall: the write has not begun and never will. */
+  neverArrived?: boolean;
+}
+
+export const UNKNOWN: Result = { content: [], isError: false, outcomeUnknown: true };
 
 /** Holds at most one report and one result for each call, so the slots bound it. */
 export class Outbox {
   /** gRPC's usual limit, until the server says its own. */
   maxFrameBytes = 4 << 20;
   readonly #progress = new Map<bigint, { message: string; fraction?: number }>();
-  readonly #results = new Map<bigint, { answer: Answer; bytes: number }>();
+  readonly #results = new Map<bigint, { answer: Result; bytes: number }>();
   #drain = false;
 
   /** Replaces the call's last report if that has not gone out yet. */
@@ -26,7 +35,7 @@ export class Outbox {
     });
   }
 
-  addResult(id: bigint, answer: Answer): void {
+  addResult(id: bigint, answer: Result): void {
     let bytes = sizeOf(answer);
     if (bytes > this.maxFrameBytes) {
       answer = failure(
@@ -47,9 +56,10 @@ export class Outbox {
     if (!drain && this.#progress.size + this.#results.size === 0) return;
     this.#drain = false;
 
+    const budget = Math.min(this.maxFrameBytes, FRAME_TARGET_BYTES);
     let used = 0;
     const fits = (bytes: number) => {
-      if (used > 0 && used + bytes > this.maxFrameBytes) return false;
+      if (used > 0 && used + bytes > budget) return false;
       used += bytes;
       return true;
     };
@@ -71,7 +81,7 @@ export class Outbox {
   }
 }
 
-function sizeOf({ content }: Answer): number {
+export function sizeOf({ content }: Answer): number {
   return content.reduce((sum, piece) => sum + ENVELOPE_BYTES + payloadBytes(piece), ENVELOPE_BYTES);
 }
 

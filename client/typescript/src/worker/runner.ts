@@ -2,10 +2,11 @@
 
 import { Effect } from "../gen/toolfan/v1/tool_pb.js";
 import type { Call as CallMessage } from "../gen/toolfan/v1/worker_pb.js";
-import { type Answer, failure } from "../output.js";
+import { failure } from "../output.js";
 import { answerOf } from "../running/answer.js";
 import { after, milliseconds } from "../time.js";
 import { inCallSpan } from "../tracing.js";
+import type { Result } from "./outbox.js";
 import type { Call, ServedTool } from "./tool.js";
 
 /** Lets the server's own deadline pass first, so that the call ends as timed out, not failed. */
@@ -13,7 +14,9 @@ const TIMEOUT_GRACE_MS = 100;
 
 export interface Reporter {
   progress(id: bigint, message: string, fraction: number | undefined): void;
-  result(id: bigint, answer: Answer): void;
+  result(id: bigint, result: Result): void;
+  /** The call goes on, and reports to another stream. */
+  movedAway(id: bigint): void;
 }
 
 /** Shared by all of a worker's streams, so that a reconnection adds no slots. */
@@ -23,7 +26,7 @@ export class Runner {
   readonly #running = new Set<Job>();
   /** In order of arrival. Bounded, as no stream is given more calls than the worker has slots. */
   readonly #waiting = new Set<Job>();
-  /** Writes that go on although their stream was lost. */
+  /** Writes that go on although their stream was lost, until a recall moves them. */
   readonly #orphans = new Set<Job>();
   #onIdle?: () => void;
   /** Called when `heldSlots` has changed. */
@@ -53,12 +56,18 @@ export class Runner {
     return job;
   }
 
-  /** Nobody will hear the job's result. */
+  /** The job's stream is lost. */
   orphan(job: Job): void {
     job.orphan();
     if (!this.#running.has(job)) return;
     this.#orphans.add(job);
     this.onHeldSlots?.();
+  }
+
+  /** The stream that has recalled the job counts its slot from now on. */
+  move(job: Job, reporter: Reporter, id: bigint): void {
+    job.moveTo(reporter, id);
+    if (this.#orphans.delete(job)) this.onHeldSlots?.();
   }
 
   async idle(): Promise<void> {
@@ -82,36 +91,44 @@ export function toolKey(toolset: string, name: string): string {
 }
 
 export class Job {
+  readonly deadline: number = Infinity;
+  /** Its id on the stream of `reporter`. A recall changes both. */
+  #id: bigint;
   #state: "waiting" | "running" | "answered" = "waiting";
   readonly #controller = new AbortController();
-  readonly #deadline: number = Infinity;
   readonly #timer?: NodeJS.Timeout;
 
   constructor(
     private readonly message: CallMessage,
     arrived: number,
     private readonly tool: ServedTool | undefined,
-    private readonly reporter: Reporter,
+    private reporter: Reporter,
     private readonly release: () => void,
   ) {
+    this.#id = message.id;
     if (!message.timeout) return;
-    this.#deadline = arrived + milliseconds(message.timeout);
-    this.#timer = after(Math.max(0, this.#deadline - performance.now()) + TIMEOUT_GRACE_MS, () => {
+    this.deadline = arrived + milliseconds(message.timeout);
+    this.#timer = after(Math.max(0, this.deadline - performance.now()) + TIMEOUT_GRACE_MS, () => {
       this.cancel("the call timed out");
     });
+  }
+
+  /** 0 unless the server may recall it. */
+  get writeId(): bigint {
+    return this.message.writeId;
   }
 
   async start(): Promise<void> {
     const { message, tool } = this;
     // An expired call never starts. Its timer answers it.
-    if (this.#state !== "waiting" || performance.now() >= this.#deadline) return;
+    if (this.#state !== "waiting" || performance.now() >= this.deadline) return;
     if (!tool) {
       this.#answer(failure(`Not executed: this worker has no tool ${message.tool}.`));
       return;
     }
     this.#state = "running";
-    const call = new RunningCall(message, this.#controller, this.#deadline, (text, fraction) => {
-      if (this.#state === "running") this.reporter.progress(message.id, text, fraction);
+    const call = new RunningCall(message, this.#controller, this.deadline, (text, fraction) => {
+      if (this.#state === "running") this.reporter.progress(this.#id, text, fraction);
     });
     this.#answer(
       await inCallSpan(message, () => answerOf((fail) => tool.run(call, fail), call, tool.policy)),
@@ -126,20 +143,27 @@ export class Job {
     if (!this.#isWrite) this.#answer(failure(`Stopped: ${reason}.`));
   }
 
-  /** A write that has begun finishes undisturbed. */
+  /** A write that has begun finishes undisturbed. One that has not may be sent again. */
   orphan(): void {
-    if (this.#state === "waiting" || !this.#isWrite) this.cancel("the server was lost");
+    if (this.#state === "waiting") {
+      this.#answer({ ...failure("Not executed: the server was lost."), neverArrived: true });
+    } else if (!this.#isWrite) this.cancel("the server was lost");
+  }
+
+  moveTo(reporter: Reporter, id: bigint): void {
+    this.reporter.movedAway(this.#id);
+    [this.reporter, this.#id] = [reporter, id];
   }
 
   get #isWrite(): boolean {
     return this.tool?.declaration.effect === Effect.WRITE;
   }
 
-  #answer(answer: Answer): void {
+  #answer(answer: Result): void {
     if (this.#state === "answered") return;
     this.#state = "answered";
     clearTimeout(this.#timer);
-    this.reporter.result(this.message.id, answer);
+    this.reporter.result(this.#id, answer);
     this.release();
   }
 }

@@ -3,6 +3,7 @@
 import { AsyncResource } from "node:async_hooks";
 import { ToolfanError } from "../errors.js";
 import {
+  type Call,
   type Hello,
   type ServerFrame,
   type WorkerFrameSchema,
@@ -12,9 +13,9 @@ import { Channel, FrameWriter, HEARTBEAT_MS, type Stream } from "../net/channel.
 import type { Endpoint } from "../net/endpoint.js";
 import { failureOf } from "../net/failure.js";
 import type { Ending } from "../net/thread/messages.js";
-import type { Answer } from "../output.js";
 import { after, milliseconds } from "../time.js";
-import { Outbox } from "./outbox.js";
+import type { Keeper } from "./keeper.js";
+import { Outbox, type Result, UNKNOWN } from "./outbox.js";
 import type { Job, Reporter, Runner } from "./runner.js";
 
 const MISSED_HEARTBEATS = 3;
@@ -28,8 +29,18 @@ export interface SessionEvents {
   onEnd(error: ToolfanError): void;
 }
 
+/** What all of a worker's streams have in common. */
+export interface Shared {
+  endpoint: Endpoint;
+  hello: Hello;
+  runner: Runner;
+  keeper: Keeper<Job>;
+}
+
 export class Session implements Reporter {
   readonly #runner: Runner;
+  readonly #keeper: Keeper<Job>;
+  readonly #number: bigint;
   readonly #events: SessionEvents;
   readonly #channel: Channel;
   readonly #stream: Stream<typeof WorkerFrameSchema>;
@@ -41,10 +52,10 @@ export class Session implements Reporter {
   #welcomed = false;
   #ended = false;
 
-  constructor(endpoint: Endpoint, hello: Hello, runner: Runner, events: SessionEvents) {
+  constructor({ endpoint, hello, runner, keeper }: Shared, events: SessionEvents) {
     this.#runner = runner;
+    this.#keeper = keeper;
     this.#events = events;
-    this.#hello = { ...hello, heldSlots: runner.heldSlots };
     this.#channel = new Channel(endpoint);
     const promisedMs = milliseconds(hello.heartbeat);
     // Tools run in the asynchronous context of `run`, whoever started the network thread.
@@ -65,6 +76,8 @@ export class Session implements Reporter {
         silenceMs: MISSED_HEARTBEATS * promisedMs,
       },
     );
+    this.#number = keeper.openStream();
+    this.#hello = { ...hello, streamNumber: this.#number, heldSlots: runner.heldSlots };
     this.#stream.write({ hello: this.#hello });
     this.#writer = new FrameWriter(this.#stream, () => this.#outbox.takeFrame());
     this.#channel.network.hold();
@@ -95,26 +108,62 @@ export class Session implements Reporter {
     this.#writer.wake();
   }
 
-  result(id: bigint, answer: Answer): void {
+  result(id: bigint, result: Result): void {
+    const writeId = this.#jobs.get(id)?.writeId;
+    if (writeId) this.#keeper.finish(writeId, result);
+    this.#answer(id, result);
+  }
+
+  /** Frees the call's place on this stream, where nobody waits for it any more. */
+  movedAway(id: bigint): void {
+    this.#answer(id, UNKNOWN);
+  }
+
+  #answer(id: bigint, result: Result): void {
     this.#jobs.delete(id);
     if (this.#ended) return;
-    this.#outbox.addResult(id, answer);
+    this.#outbox.addResult(id, result);
     this.#writer.wake();
   }
 
-  readonly #receive = ({ welcome, calls, cancels, drain }: ServerFrame, arrived: number): void => {
+  readonly #receive = (frame: ServerFrame, arrived: number): void => {
+    const { welcome, calls, cancels, drain, confirms } = frame;
+    this.#keeper.confirm(confirms);
     if (welcome?.maxFrameBytes) this.#outbox.maxFrameBytes = welcome.maxFrameBytes;
     if (welcome && !this.#welcomed) {
       this.#welcomed = true;
       this.#events.onWelcome();
     }
-    for (const call of calls) this.#jobs.set(call.id, this.#runner.submit(call, arrived, this));
+    for (const call of calls) {
+      if (call.recallFrom) this.#answerRecall(call);
+      else this.#submit(call, arrived);
+    }
     for (const id of cancels) this.#jobs.get(id)?.cancel("the call was cancelled");
     if (drain) this.#events.onDrain();
   };
 
+  #submit(call: Call, arrived: number): void {
+    const job = this.#runner.submit(call, arrived, this);
+    this.#jobs.set(call.id, job);
+    if (call.writeId && !this.#keeper.begin(call.writeId, this.#number, job)) {
+      job.cancel("the call was given up before it arrived");
+    }
+  }
+
+  #answerRecall({ id, writeId, recallFrom }: Call): void {
+    const found = this.#keeper.recall(writeId, recallFrom);
+    if ("result" in found) {
+      this.#answer(id, found.result);
+    } else {
+      this.#runner.move(found.job, this, id);
+      this.#jobs.set(id, found.job);
+    }
+  }
+
+  /** Comes after the last frame that the network thread had queued. */
   #end(ending: Ending): void {
     this.#ended = true;
+    this.#keeper.closeStream(this.#number);
     clearTimeout(this.#helloTimer);
     this.#channel.close();
     this.#channel.network.release();

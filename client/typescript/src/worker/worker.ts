@@ -10,9 +10,10 @@ import { type Hello, HelloSchema } from "../gen/toolfan/v1/worker_pb.js";
 import { checkOptions, CONNECT_OPTIONS, type OptionNames } from "../known-options.js";
 import { type Log, logToStandardError } from "../log.js";
 import { positiveDuration } from "../time.js";
+import { Keeper } from "./keeper.js";
 import { Link } from "./link.js";
 import type { RunnableTool } from "./runnable.js";
-import { Runner, toolKey } from "./runner.js";
+import { type Job, Runner, toolKey } from "./runner.js";
 import { serve, type ServedTool, type ToolDefinition, type ToolOptions } from "./tool.js";
 
 export interface WorkerOptions {
@@ -51,6 +52,7 @@ const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
 export class Worker {
   readonly #tools = new Map<string, ServedTool>();
   readonly #hello: Hello;
+  readonly #keeper = new Keeper<Job>();
   readonly #reporting: { revealErrors: boolean; log: Log };
   #running = false;
 
@@ -111,6 +113,7 @@ export class Worker {
         endpoint,
         hello: { ...this.#hello, tools: [...this.#tools.values()].map((tool) => tool.declaration) },
         runner: new Runner(this.#tools, this.#hello.slots),
+        keeper: this.#keeper,
         signal: signal ?? stopping.signal,
         onWelcome: () => onReady?.(),
         log: this.#reporting.log,

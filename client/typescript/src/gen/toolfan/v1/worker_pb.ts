@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file toolfan/v1/worker.proto.
  */
 export const file_toolfan_v1_worker: GenFile = /*@__PURE__*/
-  fileDesc("Chd0b29sZmFuL3YxL3dvcmtlci5wcm90bxIKdG9vbGZhbi52MSKPAQoLV29ya2VyRnJhbWUSIAoFaGVsbG8YASABKAsyES50b29sZmFuLnYxLkhlbGxvEiYKCHByb2dyZXNzGAIgAygLMhQudG9vbGZhbi52MS5Qcm9ncmVzcxInCgdyZXN1bHRzGAMgAygLMhYudG9vbGZhbi52MS5DYWxsUmVzdWx0Eg0KBWRyYWluGAQgASgIInQKC1NlcnZlckZyYW1lEiQKB3dlbGNvbWUYASABKAsyEy50b29sZmFuLnYxLldlbGNvbWUSHwoFY2FsbHMYAiADKAsyEC50b29sZmFuLnYxLkNhbGwSDwoHY2FuY2VscxgDIAMoBBINCgVkcmFpbhgEIAEoCCLWAQoFSGVsbG8SDAoEbmFtZRgBIAEoCRIfCgV0b29scxgCIAMoCzIQLnRvb2xmYW4udjEuVG9vbBINCgVzbG90cxgDIAEoDRIsCgloZWFydGJlYXQYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFwoPbWF4X2ZyYW1lX2J5dGVzGAUgASgNEhAKCGluc3RhbmNlGAYgASgJEhEKCXJldHVybmluZxgHIAEoCBIPCgdwYXJ0aWFsGAggASgIEhIKCmhlbGRfc2xvdHMYCSABKA0ihQEKB1dlbGNvbWUSFwoPbWF4X2ZyYW1lX2J5dGVzGAEgASgNEjEKB3JlZnVzZWQYAiADKAsyIC50b29sZmFuLnYxLldlbGNvbWUuUmVmdXNlZEVudHJ5Gi4KDFJlZnVzZWRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIqgCCgRDYWxsEgoKAmlkGAEgASgEEgwKBHRvb2wYAiABKAkSDwoHdG9vbHNldBgDIAEoCRISCgppbnB1dF9qc29uGAQgASgJEioKB3RpbWVvdXQYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEwoLdG9vbF91c2VfaWQYBiABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GAcgASgJEi4KB2NvbnRleHQYCCADKAsyHS50b29sZmFuLnYxLkNhbGwuQ29udGV4dEVudHJ5EhMKC3RyYWNlcGFyZW50GAkgASgJEhIKCnRyYWNlc3RhdGUYCiABKAkaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiUAoIUHJvZ3Jlc3MSDwoHY2FsbF9pZBgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEhUKCGZyYWN0aW9uGAMgASgBSACIAQFCCwoJX2ZyYWN0aW9uIm4KCkNhbGxSZXN1bHQSDwoHY2FsbF9pZBgBIAEoBBIkCgdjb250ZW50GAIgAygLMhMudG9vbGZhbi52MS5Db250ZW50EhAKCGlzX2Vycm9yGAMgASgIEhcKD291dGNvbWVfdW5rbm93bhgEIAEoCDJNCg1Xb3JrZXJTZXJ2aWNlEjwKBFdvcmsSFy50b29sZmFuLnYxLldvcmtlckZyYW1lGhcudG9vbGZhbi52MS5TZXJ2ZXJGcmFtZSgBMAFCGFABWhR0b29sZmFuL3YxO3Rvb2xmYW52MWIGcHJvdG8z", [file_google_protobuf_duration, file_toolfan_v1_tool]);
+  fileDesc("Chd0b29sZmFuL3YxL3dvcmtlci5wcm90bxIKdG9vbGZhbi52MSKPAQoLV29ya2VyRnJhbWUSIAoFaGVsbG8YASABKAsyES50b29sZmFuLnYxLkhlbGxvEiYKCHByb2dyZXNzGAIgAygLMhQudG9vbGZhbi52MS5Qcm9ncmVzcxInCgdyZXN1bHRzGAMgAygLMhYudG9vbGZhbi52MS5DYWxsUmVzdWx0Eg0KBWRyYWluGAQgASgIIoYBCgtTZXJ2ZXJGcmFtZRIkCgd3ZWxjb21lGAEgASgLMhMudG9vbGZhbi52MS5XZWxjb21lEh8KBWNhbGxzGAIgAygLMhAudG9vbGZhbi52MS5DYWxsEg8KB2NhbmNlbHMYAyADKAQSDQoFZHJhaW4YBCABKAgSEAoIY29uZmlybXMYBSADKAYi7QEKBUhlbGxvEgwKBG5hbWUYASABKAkSHwoFdG9vbHMYAiADKAsyEC50b29sZmFuLnYxLlRvb2wSDQoFc2xvdHMYAyABKA0SLAoJaGVhcnRiZWF0GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD21heF9mcmFtZV9ieXRlcxgFIAEoDRIQCghpbnN0YW5jZRgGIAEoCRIRCglyZXR1cm5pbmcYByABKAgSDwoHcGFydGlhbBgIIAEoCBISCgpoZWxkX3Nsb3RzGAkgASgNEhUKDXN0cmVhbV9udW1iZXIYCiABKAQihQEKB1dlbGNvbWUSFwoPbWF4X2ZyYW1lX2J5dGVzGAEgASgNEjEKB3JlZnVzZWQYAiADKAsyIC50b29sZmFuLnYxLldlbGNvbWUuUmVmdXNlZEVudHJ5Gi4KDFJlZnVzZWRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIs8CCgRDYWxsEgoKAmlkGAEgASgEEgwKBHRvb2wYAiABKAkSDwoHdG9vbHNldBgDIAEoCRISCgppbnB1dF9qc29uGAQgASgJEioKB3RpbWVvdXQYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEwoLdG9vbF91c2VfaWQYBiABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GAcgASgJEi4KB2NvbnRleHQYCCADKAsyHS50b29sZmFuLnYxLkNhbGwuQ29udGV4dEVudHJ5EhMKC3RyYWNlcGFyZW50GAkgASgJEhIKCnRyYWNlc3RhdGUYCiABKAkSEAoId3JpdGVfaWQYCyABKAYSEwoLcmVjYWxsX2Zyb20YDCABKAQaLgoMQ29udGV4dEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiUAoIUHJvZ3Jlc3MSDwoHY2FsbF9pZBgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEhUKCGZyYWN0aW9uGAMgASgBSACIAQFCCwoJX2ZyYWN0aW9uIoUBCgpDYWxsUmVzdWx0Eg8KB2NhbGxfaWQYASABKAQSJAoHY29udGVudBgCIAMoCzITLnRvb2xmYW4udjEuQ29udGVudBIQCghpc19lcnJvchgDIAEoCBIXCg9vdXRjb21lX3Vua25vd24YBCABKAgSFQoNbmV2ZXJfYXJyaXZlZBgFIAEoCDJNCg1Xb3JrZXJTZXJ2aWNlEjwKBFdvcmsSFy50b29sZmFuLnYxLldvcmtlckZyYW1lGhcudG9vbGZhbi52MS5TZXJ2ZXJGcmFtZSgBMAFCGFABWhR0b29sZmFuL3YxO3Rvb2xmYW52MWIGcHJvdG8z", [file_google_protobuf_duration, file_toolfan_v1_tool]);
 
 /**
  * Whatever the worker has ready, read in field order. An empty frame is a heartbeat.
@@ -85,6 +85,13 @@ export type ServerFrame = Message<"toolfan.v1.ServerFrame"> & {
    * @generated from field: bool drain = 4;
    */
   drain: boolean;
+
+  /**
+   * The `write_id`s that will not be recalled, so that the worker can forget them.
+   *
+   * @generated from field: repeated fixed64 confirms = 5;
+   */
+  confirms: bigint[];
 };
 
 /**
@@ -163,6 +170,14 @@ export type Hello = Message<"toolfan.v1.Hello"> & {
    * @generated from field: uint32 held_slots = 9;
    */
   heldSlots: number;
+
+  /**
+   * Counts the streams of this `instance` from 1. A worker that sets it promises to answer recalls,
+   * so that a write's result survives a broken stream; see `Call.recall_from`.
+   *
+   * @generated from field: uint64 stream_number = 10;
+   */
+  streamNumber: bigint;
 };
 
 /**
@@ -265,6 +280,26 @@ export type Call = Message<"toolfan.v1.Call"> & {
    * @generated from field: string tracestate = 10;
    */
   tracestate: string;
+
+  /**
+   * Set on a write for a worker that answers recalls. The worker keeps the write, and its result,
+   * under this id until it is confirmed.
+   *
+   * @generated from field: fixed64 write_id = 11;
+   */
+  writeId: bigint;
+
+  /**
+   * If set, this is a recall, which has no input and must never be run. The write `write_id` was sent
+   * on the stream of this number, and no answer came. The worker does the first of these that applies:
+   *   - If it has the write's result, it answers with that.
+   *   - If the write is still running, it moves it here, and takes `id` as its id from now on.
+   *   - If it has dropped any unconfirmed write of that stream, it answers `outcome_unknown`.
+   *   - It answers `never_arrived`, and does not run the write if it still arrives.
+   *
+   * @generated from field: uint64 recall_from = 12;
+   */
+  recallFrom: bigint;
 };
 
 /**
@@ -332,6 +367,13 @@ export type CallResult = Message<"toolfan.v1.CallResult"> & {
    * @generated from field: bool outcome_unknown = 4;
    */
   outcomeUnknown: boolean;
+
+  /**
+   * In answer to a recall: the write has not begun and never will, so it may be sent again.
+   *
+   * @generated from field: bool never_arrived = 5;
+   */
+  neverArrived: boolean;
 };
 
 /**

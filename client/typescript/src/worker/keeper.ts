@@ -1,0 +1,89 @@
+/**
+ * Keeps each write, and then its result, until the server has confirmed it. If a stream breaks, the
+ * server asks about its writes on the next one. That is a recall, which `worker.proto` specifies.
+ */
+
+import { PROXY_BODY_BYTES } from "../net/failure.js";
+import { failure } from "../output.js";
+import { type Result, sizeOf, UNKNOWN } from "./outbox.js";
+
+/** How long past its deadline a result is kept, if its confirm is lost. */
+const KEPT_PAST_DEADLINE_MS = 60_000;
+/** A result near a proxy's limit may be what cuts every stream, so it is sent only this often. */
+const MOST_SENDS = 3;
+const LARGE_RESULT_BYTES = (PROXY_BODY_BYTES / 4) * 3;
+
+type Write<Job> =
+  | { stream: bigint; job: Job }
+  | { stream: bigint; result: Result; sends: number; keptUntil: number };
+
+/** Lives as long as the worker's `instance`: a new keeper would deny writes that have run. */
+export class Keeper<Job extends { readonly deadline: number }> {
+  readonly #writes = new Map<bigint, Write<Job>>();
+  /** For each open stream, the writes that were said never to have arrived on it, and yet may. */
+  readonly #barred = new Map<bigint, Set<bigint>>();
+  #lastStream = 0n;
+  /** An unconfirmed write of this stream has been dropped, and none of a later one. */
+  #forgottenThrough = 0n;
+
+  /** Returns the new stream's number. */
+  openStream(): bigint {
+    this.#barred.set(++this.#lastStream, new Set());
+    return this.#lastStream;
+  }
+
+  closeStream(stream: bigint): void {
+    this.#barred.delete(stream);
+  }
+
+  /** False if the write must not run, since the server may have been told that it never arrived. */
+  begin(writeId: bigint, stream: bigint, job: Job): boolean {
+    const barred = this.#barred.get(stream);
+    if (!barred || barred.delete(writeId)) return false;
+    this.#writes.set(writeId, { stream, job });
+    return true;
+  }
+
+  finish(writeId: bigint, result: Result): void {
+    const write = this.#writes.get(writeId);
+    if (!write || !("job" in write)) return;
+    const keptUntil = Math.max(write.job.deadline, performance.now()) + KEPT_PAST_DEADLINE_MS;
+    this.#writes.set(writeId, { stream: write.stream, result, sends: 1, keptUntil });
+  }
+
+  /** Gives the answer to a recall, or the job that has yet to make it. */
+  recall(writeId: bigint, from: bigint): { result: Result } | { job: Job } {
+    const write = this.#writes.get(writeId);
+    if (!write) {
+      this.#barred.get(from)?.add(writeId);
+      const isSure = from > this.#forgottenThrough;
+      return { result: isSure ? { content: [], isError: false, neverArrived: true } : UNKNOWN };
+    }
+    if ("job" in write) return { job: write.job };
+    if (++write.sends > MOST_SENDS && sizeOf(write.result) > LARGE_RESULT_BYTES) {
+      write.result = undeliverable(write.result);
+    }
+    return { result: write.result };
+  }
+
+  confirm(writeIds: readonly bigint[]): void {
+    for (const id of writeIds) this.#writes.delete(id);
+  }
+
+  /** Drops the results that nobody can be waiting for any more. */
+  sweep(now: number): void {
+    for (const [id, write] of this.#writes) {
+      if ("job" in write || write.keptUntil >= now) continue;
+      this.#writes.delete(id);
+      if (write.stream > this.#forgottenThrough) this.#forgottenThrough = write.stream;
+    }
+  }
+}
+
+function undeliverable(result: Result): Result {
+  const [ended, advice] = result.isError
+    ? ["failed", ""]
+    : ["ran to its end", " It took effect, so do not repeat it."];
+  const text = `The call ${ended}, but its result of ${sizeOf(result)} bytes could not be delivered.`;
+  return { ...failure(text + advice), outcomeUnknown: result.outcomeUnknown };
+}
