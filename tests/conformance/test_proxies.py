@@ -5,6 +5,7 @@ import json
 import signal
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -188,6 +189,48 @@ def test_a_worker_that_nginx_cuts_names_the_limit_and_returns(language):
         for _ in range(7):
             assert not client.execute(big_result).results[0].is_error
         wait_until(lambda: "client_max_body_size" in site.worker.stderr, "the hint", timeout=5)
+
+
+@each_language
+def test_no_write_is_lost_or_repeated_when_nginx_cuts_its_worker(language):
+    with (
+        ThreadPoolExecutor(120) as pool,
+        site_of(language, "nginx") as site,
+        toolfan.Client(site.server.url) as client,
+    ):
+        events = []
+
+        def begin(turn):
+            return pool.submit(client.execute, turn, on_event=events.append, timeout=30)
+
+        def seen(kind):
+            return sum(isinstance(event, kind) for event in events)
+
+        # The calls pile up before the stopped worker, which then answers them all at once.
+        site.worker.popen.send_signal(signal.SIGSTOP)
+        big = [begin(message(tool_use("big_write", size=50_000))) for _ in range(60)]
+        wait_until(lambda: seen(toolfan.Started) == 60, "the calls to be sent")
+        # These meet the same cuts, and leave a trace of each run.
+        small = [begin(site.append(str(number))) for number in range(60)]
+        wait_until(lambda: seen(toolfan.Accepted) == 120, "the turns to be accepted")
+        site.worker.popen.send_signal(signal.SIGCONT)
+
+        results = [turn.result().results[0] for turn in big + small]
+        assert {(result.outcome, result.attempts) for result in results} == {("succeeded", 1)}
+        assert [len(result.text) for result in results[:60]] == [50_000] * 60
+        assert sorted(map(int, site.lines())) == list(range(60))
+        assert "client_max_body_size" in site.worker.stderr
+
+
+@each_language
+def test_a_write_whose_result_cannot_pass_nginx_says_that_it_ran(language):
+    with site_of(language, "nginx") as site, toolfan.Client(site.server.url) as client:
+        turn = message(tool_use("big_write", size=2_000_000))
+        [result] = client.execute(turn, timeout=10).results
+        assert (result.outcome, result.attempts) == ("failed", 1)
+        assert "ran to its end" in result.text
+        assert "do not repeat it" in result.text
+        assert client.execute(site.append("after")).results[0].text == "ok"
 
 
 @each_proxy

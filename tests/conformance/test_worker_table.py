@@ -4,6 +4,7 @@ import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import toolfan
 from support.fault_proxy import FaultProxy
 from support.mock_anthropic import message, tool_use
-from support.process import wait_until
+from support.process import PATIENCE, wait_until
 from support.programs import LANGUAGES, WorkerProgram
 from support.server import Server
 
@@ -20,11 +21,14 @@ from support.server import Server
 class Case:
     end: str
     running: str | None = None
+    drops: str | None = None
     loss: str | None = None
     faults: list[str] | tuple[()] = ()
     words: str = ""
     prints: list[str] | None = None
     held_slots: list[int] | None = None
+    outcome: str | None = None
+    attempts: int = 1
     seconds: list[float] | None = None
 
 
@@ -50,15 +54,38 @@ def check_serves(case, proxy, worker, client):
     assert [attempt.fault for attempt in proxy.attempts[streams - 1 :]] == [*case.faults, None]
 
 
-def check_running_call(case, proxy, worker, gate):
+def begin_call(case, proxy, worker, gate, execute):
+    proxy.drops = case.drops
+    turn = execute(message(tool_use(f"hold_{case.running}", gate=str(gate))))
+    if case.drops != "call":
+        worker.saw("started", gate)
+    if case.drops == "result":
+        gate.touch()
+    wait_until(lambda: not proxy.drops, f"the {case.drops} to be dropped")
+    return turn
+
+
+def finish_call(case, proxy, worker, gate):
     if case.running == "read":
         wait_until(lambda: worker.count("started", gate) == 2, "the read to be tried again")
+    elif case.outcome:
+        wait_until(lambda: proxy.held_slots[-1][-1] == 0, "the write to move to the new stream")
     gate.touch()
     worker.saw("finished", gate)
-    # A read may start again before its first run has noticed that it was stopped.
-    assert sorted(worker.lines) == sorted(f"{event} {gate}" for event in case.prints)
     wait_until(lambda: proxy.held_slots[-1][-1] == 0, "the slot to be offered again")
     assert case.held_slots in (None, proxy.held_slots[-1])
+
+
+def check_call(case, worker, gate, turn):
+    if case.outcome:
+        [result] = turn.result(PATIENCE).results
+        assert (result.outcome, result.attempts) == (case.outcome, case.attempts)
+        if case.outcome == "succeeded":
+            assert result.text == worker.name
+        else:
+            assert result.may_have_taken_effect
+    # A read may start again before its first run has noticed that it was stopped.
+    assert sorted(worker.lines) == sorted(f"{event} {gate}" for event in case.prints)
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
@@ -79,21 +106,27 @@ def test_worker(folder, name, language):
                 # The server lists the tools a moment before the worker reads its welcome.
                 assert not client.execute(message(tool_use("echo", text="hi"))).results[0].is_error
                 if case.running:
-                    turn = message(tool_use(f"hold_{case.running}", gate=str(gate)))
-                    pool.submit(client.execute, turn)
-                    worker.saw("started", gate)
+                    execute = partial(pool.submit, client.execute)
+                    turn = begin_call(case, proxy, worker, gate, execute)
                 proxy.faults = iter(case.faults)
                 lost_at = time.monotonic()
-                proxy.strike(case.loss)
+                if case.loss == "kill":
+                    worker.kill()
+                else:
+                    proxy.strike(case.loss)
 
             if case.end == "gives up":
                 assert worker.wait() == 1
                 assert len(proxy.attempts) == 1
-            else:
-                assert case.end == "serves"
+            elif case.end == "serves":
                 check_serves(case, proxy, worker, client)
+                if case.running:
+                    finish_call(case, proxy, worker, gate)
+            else:
+                assert case.end == "is dead"
             if case.running:
-                check_running_call(case, proxy, worker, gate)
+                check_call(case, worker, gate, turn)
             if case.seconds:
-                assert case.seconds[0] <= proxy.attempts[1].at - lost_at <= case.seconds[1]
+                until = proxy.attempts[1].at if case.end == "serves" else time.monotonic()
+                assert case.seconds[0] <= until - lost_at <= case.seconds[1]
             assert case.words in worker.stderr

@@ -96,15 +96,17 @@ async def test_a_silent_server_is_dropped(server):
 
 
 @pytest.mark.anyio
-async def test_a_write_from_a_lost_stream_keeps_its_slot(server):
+@pytest.mark.parametrize("is_recalled", [True, False])
+async def test_a_write_from_a_lost_stream_keeps_its_slot(server, is_recalled):
     started, release = asyncio.Event(), asyncio.Event()
-    ran = []
+    ran, calls = [], []
     with Relay(server.address) as relay:
         worker = toolfan.Worker(relay.url, slots=1)
 
         @worker.write
         async def save(label: str):
             ran.append(label)
+            calls.append(toolfan.current_call())
             started.set()
             await release.wait()
 
@@ -112,13 +114,19 @@ async def test_a_write_from_a_lost_stream_keeps_its_slot(server):
             await fan.tools(wait_for="save")
             first = asyncio.create_task(fan.execute(message(tool_use("save", label="first"))))
             await started.wait()
+            if not is_recalled:
+                # Its caller leaves, so the server has no reason to ask about it.
+                first.cancel()
+                await asyncio.to_thread(calls[0].wait_cancelled, PATIENCE)
             relay.cut()
-            assert (await first).results[0].outcome == "worker_lost"
+            await asyncio.to_thread(wait_until, lambda: relay.connections > 1)
 
             second = await fan.execute(message(tool_use("save", label="second")), timeout=1)
             third = asyncio.create_task(fan.execute(message(tool_use("save", label="third"))))
             release.set()
             assert (second.results[0].attempts, (await third).results[0].is_error) == (0, False)
+            if is_recalled:
+                assert (await first).results[0].outcome == "succeeded"
     assert ran == ["first", "third"]
 
 

@@ -25,6 +25,8 @@ _REFUSALS = {
 _AFTER_RUNNING = {"cut", "late cut", "restart", "crash", "silence", "502", "504"}
 _AFTER_RUNNING |= {"reset", "refused stream", "bare status", "no result"}
 _LATE_SECONDS = 1.5
+# The numbers of `ServerFrame.calls` and `WorkerFrame.results`.
+_WORK_FIELDS = {"call": 2, "result": 3}
 _TURN_METHODS = {"ExecuteTurn", "StreamTurn", "FeedTurn", "MultiplexTurns"}
 
 
@@ -69,6 +71,8 @@ class FaultProxy:
         self.described = []
         # The `held_slots` of each hello, in a list for each stream that reached the server.
         self.held_slots = []
+        # "call" or "result": the next frame of a worker's stream that holds one is lost. Then None.
+        self.drops = None
         self._reserved = ExitStack()
         self.address = self._reserved.enter_context(closed_port())
         self.url = f"http://{self.address}"
@@ -194,8 +198,15 @@ class _Exchange:
             if self._fault and self._fault not in _AFTER_RUNNING:
                 if is_whole:
                     self.fail(self._fault)
-            elif not self._is_over:
+            elif not self._is_over and not self._drop("result", part):
                 far.send(part)
+
+    def _drop(self, kind, part):
+        is_frame = self._method == "Work" and isinstance(part, bytes)
+        if is_frame and self._proxy.drops == kind and field(part, _WORK_FIELDS[kind]):
+            self._proxy.drops = None
+            return True
+        return False
 
     def _read_turn(self, message):
         """Notes the options. True if the turn has all arrived with this message."""
@@ -215,7 +226,7 @@ class _Exchange:
         async for part in far:
             # An idle multiplexed stream gets its headers whatever becomes of its turns.
             if not self._is_over and (not self._fault or self._opens_multiplexing(part)):
-                if part is not END:
+                if part is not END and not self._drop("call", part):
                     self._near.send(part)
             elif self._fault in _AFTER_RUNNING and self._ends_turn(part):
                 if self._fault == "late cut":
