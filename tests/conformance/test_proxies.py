@@ -223,9 +223,21 @@ def test_no_write_is_lost_or_repeated_when_nginx_cuts_its_worker(language):
 
 
 @each_language
-def test_a_write_whose_result_cannot_pass_nginx_says_that_it_ran(language):
+def test_results_that_pass_nginx_one_to_a_stream_all_arrive(language):
     with site_of(language, "nginx") as site, toolfan.Client(site.server.url) as client:
-        turn = message(tool_use("big_write", size=2_000_000))
+        turn = message(*(tool_use("big_write", size=800_000) for _ in range(6)))
+        results = client.execute(turn, policy="parallel", max_text_bytes=8 << 20).results
+    assert [len(result.text) for result in results] == [800_000] * 6
+
+
+@each_language
+@pytest.mark.parametrize(("limit", "size"), [("1m", 2_000_000), ("256k", 400_000)])
+def test_a_write_whose_result_cannot_pass_nginx_says_that_it_ran(language, limit, size):
+    with (
+        site_of(language, "nginx", f"client_max_body_size {limit};") as site,
+        toolfan.Client(site.server.url) as client,
+    ):
+        turn = message(tool_use("big_write", size=size))
         [result] = client.execute(turn, timeout=10).results
         assert (result.outcome, result.attempts) == ("failed", 1)
         assert "ran to its end" in result.text

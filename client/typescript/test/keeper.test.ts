@@ -15,8 +15,8 @@ import { serve } from "../src/worker/tool.js";
 const job = { deadline: performance.now() + 30_000 };
 const saying = (text: string) => ({ content: [textContent(text)], isError: false });
 
-function recall(keeper: Keeper<typeof job>, writeId: bigint, from: bigint) {
-  const found = keeper.recall(writeId, from);
+function recall(keeper: Keeper<typeof job>, writeId: bigint, from: bigint, on = from + 1n) {
+  const found = keeper.recall(writeId, from, on);
   if ("job" in found) return "running";
   const { neverArrived, outcomeUnknown, content } = found.result;
   if (neverArrived) return "never arrived";
@@ -63,17 +63,19 @@ test("a confirmed result is forgotten, and casts no doubt on its stream", () => 
   assert.equal(recall(keeper, 8n, stream), "never arrived");
 });
 
-test("only a large result is given up, after three sends", () => {
+test("a result is given up once it has led three streams, unless it is small", () => {
   const keeper = new Keeper();
-  const stream = keeper.openStream();
-  const givenUp = (size: number) => {
-    const id = BigInt(size);
-    keeper.begin(id, stream, job);
-    keeper.finish(id, saying("x".repeat(size)));
-    return [2, 3, 4].map(() => recall(keeper, id, stream).includes("ran to its end"));
+  const first = keeper.openStream();
+  const ids = [100n, 400_000n, 800_000n];
+  for (const id of ids) {
+    keeper.begin(id, first, job);
+    keeper.finish(id, saying("x".repeat(Number(id))));
+  }
+  const givenUp = () => {
+    const next = keeper.openStream();
+    return ids.filter((id) => recall(keeper, id, first, next).includes("ran to its end"));
   };
-  assert.deepEqual(givenUp(700_000), [false, false, false]);
-  assert.deepEqual(givenUp(800_000), [false, false, true]);
+  assert.deepEqual([givenUp(), givenUp(), givenUp(), givenUp()], [[], [], [], [400_000n]]);
 });
 
 test("a write that has not begun when its stream is lost does not run, and says so", async () => {

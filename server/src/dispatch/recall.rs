@@ -11,8 +11,9 @@ use tokio::time::Instant;
 use super::state::{SessionKey, State};
 use super::{Connection, EncodedCall, Notice, TicketId, Worker};
 
-/// How long a write waits for its worker to return. Only a worker that has died takes longer.
-const RETURN_WAIT: Duration = Duration::from_secs(3);
+/// How long a write waits for its worker to return. After a silent break, the worker may notice a few
+/// seconds later than the server does.
+const RETURN_WAIT: Duration = Duration::from_secs(5);
 
 /// Kept by a ticket from when its write's stream broke until the worker has answered.
 pub(super) struct Recall {

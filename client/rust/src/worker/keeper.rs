@@ -13,14 +13,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use toolfan_proto::{self as proto, CallResult, Content};
 
 use super::{Call, outbox::Outbox};
-use crate::wire::PROXY_BODY_LIMIT;
 
 /// How long past its deadline a result is kept, if its confirm is lost.
 const KEPT_PAST_DEADLINE: Duration = Duration::from_secs(60);
 
-/// A result near a proxy's limit may be what cuts every stream, so it is sent only this often.
-const MOST_SENDS: u32 = 3;
-const LARGE_RESULT: usize = PROXY_BODY_LIMIT / 4 * 3;
+/// A result that is recalled again after it led so many streams is what cuts them, as one over a
+/// proxy's limit does. Those behind it are not to blame, and nor is a small one.
+const MOST_LEADS: u32 = 3;
+const SMALL_RESULT: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct Keeper(Mutex<State>);
@@ -33,11 +33,13 @@ struct State {
     barred: FxHashMap<u64, FxHashSet<u64>>,
     /// An unconfirmed write of this stream has been dropped, and none of a later one.
     forgotten_through: u64,
+    /// The last stream on which a result was sent again. The first such result leads that stream.
+    last_led: u64,
 }
 
 enum Write {
     Running { call: Call, stream: u64 },
-    Ended { result: CallResult, stream: u64, sends: u32, kept_until: Option<Instant> },
+    Ended { result: CallResult, stream: u64, leads: u32, kept_until: Option<Instant> },
 }
 
 impl Keeper {
@@ -79,19 +81,21 @@ impl Keeper {
         {
             let kept_for = call.time_left().saturating_add(KEPT_PAST_DEADLINE);
             let kept_until = Instant::now().checked_add(kept_for);
-            *write = Write::Ended { result: result.clone(), stream, sends: 1, kept_until };
+            *write = Write::Ended { result: result.clone(), stream, leads: 0, kept_until };
         }
         call.finish(result);
     }
 
-    pub fn answer_recall(&self, recall: &proto::Call, outbox: &Arc<Outbox>) {
+    pub fn answer_recall(&self, recall: &proto::Call, stream: u64, outbox: &Arc<Outbox>) {
         let state = &mut *self.0.lock();
         let answer = match state.writes.get_mut(&recall.write_id) {
             Some(Write::Running { call, .. }) => return call.move_to(outbox, recall.id),
-            Some(Write::Ended { result, sends, .. }) => {
-                *sends += 1;
-                if *sends > MOST_SENDS && result.encoded_len() > LARGE_RESULT {
-                    *result = undeliverable(result);
+            Some(Write::Ended { result, leads, .. }) => {
+                if result.encoded_len() > SMALL_RESULT && state.last_led != stream {
+                    (state.last_led, *leads) = (stream, *leads + 1);
+                    if *leads > MOST_LEADS {
+                        *result = undeliverable(result);
+                    }
                 }
                 result.clone()
             }
@@ -154,7 +158,11 @@ fn a_worker_that_has_dropped_a_result_never_says_that_a_write_of_its_stream_did_
     keeper.begin(&call, 4);
     keeper.finish(&call, CallResult::default());
     let answer = |write_id, recall_from| {
-        keeper.answer_recall(&proto::Call { write_id, recall_from, ..Default::default() }, &outbox);
+        keeper.answer_recall(
+            &proto::Call { write_id, recall_from, ..Default::default() },
+            6,
+            &outbox,
+        );
         let frame =
             outbox.poll_frame(&mut std::task::Context::from_waker(std::task::Waker::noop()));
         let std::task::Poll::Ready(Some(frame)) = frame else { panic!("no answer") };

@@ -132,7 +132,7 @@ impl Stream {
         let is_alone = Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread;
         for call in calls {
             if call.recall_from != 0 {
-                self.shared.keeper.answer_recall(&call, &self.outbox);
+                self.shared.keeper.answer_recall(&call, self.number, &self.outbox);
                 continue;
             }
             let in_toolset = |tool: &&Arc<Tool>| tool.spec.toolset.bytes().eq(call.toolset.bytes());

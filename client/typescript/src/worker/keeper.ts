@@ -3,19 +3,21 @@
  * server asks about its writes on the next one. That is a recall, which `worker.proto` specifies.
  */
 
-import { PROXY_BODY_BYTES } from "../net/failure.js";
 import { failure } from "../output.js";
 import { type Result, sizeOf, UNKNOWN } from "./outbox.js";
 
 /** How long past its deadline a result is kept, if its confirm is lost. */
 const KEPT_PAST_DEADLINE_MS = 60_000;
-/** A result near a proxy's limit may be what cuts every stream, so it is sent only this often. */
-const MOST_SENDS = 3;
-const LARGE_RESULT_BYTES = (PROXY_BODY_BYTES / 4) * 3;
+/**
+ * A result that is recalled again after it led so many streams is what cuts them, as one over a
+ * proxy's limit does. Those behind it are not to blame, and nor is a small one.
+ */
+const MOST_LEADS = 3;
+const SMALL_RESULT_BYTES = 4 << 10;
 
 type Write<Job> =
   | { stream: bigint; job: Job }
-  | { stream: bigint; result: Result; sends: number; keptUntil: number };
+  | { stream: bigint; result: Result; leads: number; keptUntil: number };
 
 /** Lives as long as the worker's `instance`: a new keeper would deny writes that have run. */
 export class Keeper<Job extends { readonly deadline: number }> {
@@ -25,6 +27,8 @@ export class Keeper<Job extends { readonly deadline: number }> {
   #lastStream = 0n;
   /** An unconfirmed write of this stream has been dropped, and none of a later one. */
   #forgottenThrough = 0n;
+  /** The last stream on which a result was sent again. The first such result leads that stream. */
+  #lastLed = 0n;
 
   /** Returns the new stream's number. */
   openStream(): bigint {
@@ -48,11 +52,11 @@ export class Keeper<Job extends { readonly deadline: number }> {
     const write = this.#writes.get(writeId);
     if (!write || !("job" in write)) return;
     const keptUntil = Math.max(write.job.deadline, performance.now()) + KEPT_PAST_DEADLINE_MS;
-    this.#writes.set(writeId, { stream: write.stream, result, sends: 1, keptUntil });
+    this.#writes.set(writeId, { stream: write.stream, result, leads: 0, keptUntil });
   }
 
-  /** Gives the answer to a recall, or the job that has yet to make it. */
-  recall(writeId: bigint, from: bigint): { result: Result } | { job: Job } {
+  /** Gives the answer to a recall that came `on` a stream, or the job that has yet to make it. */
+  recall(writeId: bigint, from: bigint, on: bigint): { result: Result } | { job: Job } {
     const write = this.#writes.get(writeId);
     if (!write) {
       this.#barred.get(from)?.add(writeId);
@@ -60,8 +64,9 @@ export class Keeper<Job extends { readonly deadline: number }> {
       return { result: isSure ? { content: [], isError: false, neverArrived: true } : UNKNOWN };
     }
     if ("job" in write) return { job: write.job };
-    if (++write.sends > MOST_SENDS && sizeOf(write.result) > LARGE_RESULT_BYTES) {
-      write.result = undeliverable(write.result);
+    if (sizeOf(write.result) > SMALL_RESULT_BYTES && this.#lastLed !== on) {
+      this.#lastLed = on;
+      if (++write.leads > MOST_LEADS) write.result = undeliverable(write.result);
     }
     return { result: write.result };
   }

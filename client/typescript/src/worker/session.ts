@@ -151,7 +151,7 @@ export class Session implements Reporter {
   }
 
   #answerRecall({ id, writeId, recallFrom }: Call): void {
-    const found = this.#keeper.recall(writeId, recallFrom);
+    const found = this.#keeper.recall(writeId, recallFrom, this.#number);
     if ("result" in found) {
       this.#answer(id, found.result);
     } else {

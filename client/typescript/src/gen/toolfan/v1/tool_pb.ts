@@ -222,7 +222,7 @@ export enum Effect {
   READ = 1,
 
   /**
-   * Changes something. Reaches a worker at most once.
+   * Changes something. Runs at most once.
    *
    * @generated from enum value: EFFECT_WRITE = 2;
    */

@@ -173,7 +173,9 @@ export type Hello = Message<"toolfan.v1.Hello"> & {
 
   /**
    * Counts the streams of this `instance` from 1. A worker that sets it promises to answer recalls,
-   * so that a write's result survives a broken stream; see `Call.recall_from`.
+   * so that a write's result survives a broken stream; see `Call.recall_from`. It must then take a
+   * new `instance` whenever it loses what it knows of its writes, as at a restart. Otherwise it would
+   * say that a write never arrived, and that write would run twice.
    *
    * @generated from field: uint64 stream_number = 10;
    */
@@ -293,7 +295,8 @@ export type Call = Message<"toolfan.v1.Call"> & {
    * If set, this is a recall, which has no input and must never be run. The write `write_id` was sent
    * on the stream of this number, and no answer came. The worker does the first of these that applies:
    *   - If it has the write's result, it answers with that.
-   *   - If the write is still running, it moves it here, and takes `id` as its id from now on.
+   *   - If the write is still running, it moves it here, and takes `id` as its id from now on. If
+   *     the write's last stream is still open, it answers `outcome_unknown` there.
    *   - If it has dropped any unconfirmed write of that stream, it answers `outcome_unknown`.
    *   - It answers `never_arrived`, and does not run the write if it still arrives.
    *
