@@ -65,6 +65,26 @@ def test_sigterm_lets_running_calls_finish(language, server, client, worker, gat
         assert worker.count("signalled", gate) == 0
 
 
+def test_a_worker_that_is_leaving_returns_to_hand_a_result_over(
+    language, server, client, gate, background
+):
+    with Relay(server.address) as relay, WorkerProgram(language, relay.env, "first") as worker:
+        worker.ready(client)
+        writing = background(client.execute, hold("write", gate))
+        worker.saw("started", gate)
+        worker.terminate()
+        own_tool = message(tool_use("span_first"))
+        wait_until(
+            lambda: client.execute(own_tool, call_timeout=0.3).results[0].attempts == 0,
+            "the worker to take no more calls",
+        )
+        relay.cut()
+        gate.touch()
+        assert writing.result().results[0].text == "first"
+        assert worker.wait() == 0
+        assert worker.count("started", gate) == 1
+
+
 def test_it_survives_a_killed_server(server, client, worker, gate, background):
     other_gate = gate.with_name("other")
     lost = [

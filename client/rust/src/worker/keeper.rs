@@ -35,6 +35,8 @@ struct State {
     forgotten_through: u64,
     /// The last stream on which a result was sent again. The first such result leads that stream.
     last_led: u64,
+    /// A stream has broken, and no server has welcomed the worker since.
+    is_missed: bool,
 }
 
 enum Write {
@@ -51,8 +53,21 @@ impl Keeper {
         state.last_stream
     }
 
-    pub fn close_stream(&self, stream: u64) {
-        self.0.lock().barred.remove(&stream);
+    /// A stream that the server did not end `in_order` may have left writes unanswered.
+    pub fn close_stream(&self, stream: u64, in_order: bool) {
+        let mut state = self.0.lock();
+        state.barred.remove(&stream);
+        state.is_missed |= !in_order;
+    }
+
+    /// The server has welcomed the worker, and so sends whatever recalls it has.
+    pub fn note_return(&self) {
+        self.0.lock().is_missed = false;
+    }
+
+    pub fn awaits_recalls(&self) -> bool {
+        let state = self.0.lock();
+        state.is_missed && !state.writes.is_empty()
     }
 
     /// False if the call must not run, since the server has been told that it never arrived.

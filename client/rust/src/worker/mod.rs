@@ -29,6 +29,9 @@ use crate::{Error, MOST_MESSAGE_BYTES, Server, backoff};
 /// Room for a call with the largest input.
 const MOST_FRAME_BYTES: usize = MOST_MESSAGE_BYTES + (1 << 20);
 
+/// How long the server waits for a worker whose stream has broken.
+const RETURN_WAIT: Duration = Duration::from_secs(5);
+
 type Warn = Box<dyn Fn(&str, &str) + Send + Sync>;
 
 /// By name. Toolsets may share one.
@@ -272,6 +275,12 @@ async fn stay_connected(shared: Arc<Shared>, mut opened: Opened) {
         }
     }
     streams.join_all().await;
+    // A worker that is leaving comes back for as long as the server may be waiting for its writes.
+    while shared.keeper.awaits_recalls()
+        && let Ok(Ok((stream, _))) = tokio::time::timeout(RETURN_WAIT, connect(&shared, true)).await
+    {
+        stream.serve().await;
+    }
     shared.tasks.close();
     shared.tasks.wait().await;
 }

@@ -32,6 +32,7 @@ pub struct Stream {
     held_slots: watch::Receiver<u32>,
     /// Dropped once the worker should open another stream.
     wanted: Option<oneshot::Sender<()>>,
+    ended_in_order: bool,
 }
 
 impl Stream {
@@ -49,7 +50,16 @@ impl Stream {
         let sent = outbox.clone();
         let (wanted, replace) = oneshot::channel();
         let (frames, wanted) = (stream::empty().boxed(), Some(wanted));
-        let mut opened = Self { shared, number, outbox, frames, tools, held_slots, wanted };
+        let mut opened = Self {
+            shared,
+            number,
+            outbox,
+            frames,
+            tools,
+            held_slots,
+            wanted,
+            ended_in_order: false,
+        };
         let welcomed = async {
             opened.frames = opened
                 .shared
@@ -60,6 +70,7 @@ impl Stream {
                 let is_welcome = frame.welcome.is_some();
                 opened.receive(frame);
                 if is_welcome {
+                    opened.shared.keeper.note_return();
                     return Ok(());
                 }
             }
@@ -104,7 +115,7 @@ impl Stream {
                         self.receive(frame);
                     }
                     Some(Err(status)) => return (shared.warn)("lost the server", &cause(&status)),
-                    None => return,
+                    None => return self.ended_in_order = true,
                 },
                 _ = ticks.tick() => {
                     silent_ticks += 1;
@@ -158,7 +169,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.outbox.close();
-        self.shared.keeper.close_stream(self.number);
+        self.shared.keeper.close_stream(self.number, self.ended_in_order);
     }
 }
 

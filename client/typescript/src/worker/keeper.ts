@@ -29,6 +29,8 @@ export class Keeper<Job extends { readonly deadline: number }> {
   #forgottenThrough = 0n;
   /** The last stream on which a result was sent again. The first such result leads that stream. */
   #lastLed = 0n;
+  /** A stream has broken, and no server has welcomed the worker since. */
+  #isMissed = false;
 
   /** Returns the new stream's number. */
   openStream(): bigint {
@@ -36,8 +38,19 @@ export class Keeper<Job extends { readonly deadline: number }> {
     return this.#lastStream;
   }
 
-  closeStream(stream: bigint): void {
+  /** A stream that the server did not end `inOrder` may have left writes unanswered. */
+  closeStream(stream: bigint, inOrder = false): void {
     this.#barred.delete(stream);
+    this.#isMissed ||= !inOrder;
+  }
+
+  /** The server has welcomed the worker, and so sends whatever recalls it has. */
+  noteReturn(): void {
+    this.#isMissed = false;
+  }
+
+  get awaitsRecalls(): boolean {
+    return this.#isMissed && this.#writes.size > 0;
   }
 
   /** False if the write must not run, since the server may have been told that it never arrived. */

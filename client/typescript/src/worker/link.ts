@@ -7,6 +7,8 @@ import { Session, type Shared } from "./session.js";
 /** Before any welcome, these say that the worker is set up wrongly. */
 const FATAL: readonly Code[] = ["INVALID_ARGUMENT", "UNAUTHENTICATED", "PERMISSION_DENIED"];
 const RETURN_SPREAD_MS = 50;
+/** How long the server waits for a worker whose stream has broken. */
+const RETURN_WAIT_MS = 5000;
 const SWEEP_MS = 5000;
 
 export interface LinkOptions extends Shared {
@@ -51,12 +53,25 @@ export class Link {
       signal.removeEventListener("abort", drain);
     }
     await Promise.all(this.#sessions.values());
+    await this.#handOver();
     await runner.idle();
+  }
+
+  /** A worker that is leaving comes back for as long as the server may be waiting for its writes. */
+  async #handOver(): Promise<void> {
+    let giveUpAt = performance.now() + RETURN_WAIT_MS;
+    for (let tries = 0; this.options.keeper.awaitsRecalls && performance.now() < giveUpAt;) {
+      const { welcomed } = await this.#serveOneStream();
+      await Promise.all(this.#sessions.values());
+      if (welcomed) giveUpAt = performance.now() + RETURN_WAIT_MS;
+      else await pause(backoffMs(tries++));
+    }
   }
 
   /** Resolves when the stream needs a successor. There is no problem if its server is draining. */
   #serveOneStream(): Promise<{ welcomed: boolean; problem?: ToolfanError }> {
     let welcomed = false;
+    const isLeaving = this.options.signal.aborted;
     return new Promise<{ welcomed: boolean; problem?: ToolfanError }>((resolve) => {
       const hello = { ...this.options.hello, returning: this.#returning };
       const shared = { ...this.options, hello };
@@ -66,6 +81,7 @@ export class Link {
         onWelcome: () => {
           welcomed = true;
           this.#welcomed();
+          if (isLeaving) session.drain();
         },
         onDrain: () => {
           resolve({ welcomed });

@@ -132,6 +132,7 @@ export class Session implements Reporter {
     if (welcome?.maxFrameBytes) this.#outbox.maxFrameBytes = welcome.maxFrameBytes;
     if (welcome && !this.#welcomed) {
       this.#welcomed = true;
+      this.#keeper.noteReturn();
       this.#events.onWelcome();
     }
     for (const call of calls) {
@@ -163,7 +164,7 @@ export class Session implements Reporter {
   /** Comes after the last frame that the network thread had queued. */
   #end(ending: Ending): void {
     this.#ended = true;
-    this.#keeper.closeStream(this.#number);
+    this.#keeper.closeStream(this.#number, ending.by === "status" && ending.code === 0);
     clearTimeout(this.#helloTimer);
     this.#channel.close();
     this.#channel.network.release();
