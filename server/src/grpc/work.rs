@@ -321,11 +321,10 @@ impl Reader {
             welcome: Some(Welcome { max_frame_bytes, refused }),
             ..ServerFrame::default()
         };
-        let sent = self
-            .orders
-            .try_send(Order::Send(welcome))
-            .and_then(|()| self.orders.try_send(Order::Serve(Arc::downgrade(&connection))));
-        sent.map_err(|_| Status::resource_exhausted("the worker sends hellos faster than it reads"))
+        let too_fast =
+            |_| Status::resource_exhausted("the worker sends hellos faster than it reads");
+        self.orders.try_send(Order::Send(welcome)).map_err(too_fast)?;
+        self.orders.try_send(Order::Serve(Arc::downgrade(&connection))).map_err(too_fast)
     }
 }
 
