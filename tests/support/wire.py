@@ -5,7 +5,10 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 def field(message, *path, default=b""):
-    """The value at this path of field numbers: an int, or the bytes of a string or a message."""
+    """The value at this path of field numbers: an int, or the bytes of a string or a message.
+
+    A repeated field gives its last value.
+    """
     for number in path:
         message = dict(_fields(message)).get(number)
         if message is None:

@@ -228,7 +228,7 @@ test("a write that nobody recalls keeps its slot until it ends", async (t) => {
   assert.equal(running.welcomes(), 2);
 });
 
-test("a worker that is run again still has the results of its last run", async (t) => {
+test("a worker that is stopped while it is cut off hands its results over first", async (t) => {
   const server = await startServer(t);
   const relay = await startRelay(t, server.address);
   const { worker, log, open, saw } = gatedWorker();
@@ -239,7 +239,6 @@ test("a worker that is run again still has the results of its last run", async (
   relay.cut();
   open();
   await running.stop();
-  await startWorker(t, worker, { server: relay.address });
   assert.deepEqual(textsOf(await turn), ["charge done"]);
   assert.deepEqual(log, ["charge began", "charge ended"]);
 });

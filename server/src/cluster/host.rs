@@ -81,6 +81,7 @@ impl Host {
                     instance: worker.instance.to_string(),
                     may_return: worker.may_return,
                     stream_number: worker.stream_number,
+                    oldest_open_stream: worker.oldest_open_stream,
                     slots: worker.slots as u64,
                     max_frame_bytes: worker.max_frame_bytes as u64,
                     draining,
@@ -209,8 +210,8 @@ impl Drop for Host {
         let namespaces = self.service.namespaces.values();
         namespaces
             .for_each(|namespace| namespace.dispatcher.set_wanting(&self.submitter, None, false));
-        self.guests.values().for_each(|guest| {
-            guest.namespace.dispatcher.withdraw(guest.ticket, Stop::Cancelled, Instant::now())
-        });
+        self.guests
+            .values()
+            .for_each(|guest| guest.namespace.dispatcher.abandon(guest.ticket, Instant::now()));
     }
 }

@@ -43,6 +43,7 @@ impl Mirror {
             instance: remote.instance.into(),
             may_return: remote.may_return,
             stream_number: remote.stream_number,
+            oldest_open_stream: remote.oldest_open_stream,
             slots: remote.slots as usize,
             max_frame_bytes: remote.max_frame_bytes as usize,
             remote: true,

@@ -101,6 +101,8 @@ pub struct RemoteWorker {
     pub others_returning: bool,
     #[prost(uint64, tag = "12")]
     pub stream_number: u64,
+    #[prost(uint64, tag = "13")]
+    pub oldest_open_stream: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::sharing::TURNED_AWAY;
 use super::state::{SessionKey, State};
 use super::{Affinity, Holder};
-use crate::model::Ending;
+use crate::model::{Ending, Reach, Stop};
 
 /// How often a read may reach a worker.
 const MOST_ATTEMPTS: u32 = 3;
@@ -238,6 +238,10 @@ impl State {
             let ticket = &self.tickets[id.place];
             match (&ticket.lane, ticket.job.submitter.affinity.get()) {
                 _ if ticket.recall.is_some() => self.give_up_recall(id.place, now),
+                _ if ticket.guest => {
+                    let late = Ending::Stopped(Stop::CallDeadline, Reach::Delivered);
+                    self.end(id.place, late, Vec::new(), now);
+                }
                 (None, _) if ticket.job.tool.hedge => self.hedge(id.place),
                 (None, _) => {}
                 (Some((_, Some(instance))), Some(affinity)) => {

@@ -6,9 +6,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::state::{SessionKey, State};
+use super::state::{Attempt, SessionKey, State};
 use super::{Connection, EncodedCall, Notice, TicketId, Worker};
 
 /// How long a write waits for its worker to return. After a silent break, the worker may notice a few
@@ -23,9 +24,47 @@ pub(super) struct Recall {
 }
 
 impl State {
+    /// These attempts, which are out of their session already, have lost their stream.
+    pub fn lose_all(
+        &mut self,
+        attempts: FxHashMap<u64, Attempt>,
+        session: (u64, &Worker),
+        now: Instant,
+    ) {
+        let mut attempts = Vec::from_iter(attempts);
+        attempts.sort_unstable_by_key(|(id, _)| *id);
+        for (id, Attempt { ticket, delivered, write_id }) in attempts {
+            match ticket {
+                Some(place) if delivered => self.lose(place, id, write_id, session, now),
+                Some(place) => self.recover(place, id, None, Vec::new(), now),
+                None => {}
+            }
+        }
+    }
+
+    /// A break that only the worker has noticed would otherwise hold its calls for three heartbeats.
+    pub fn give_up_older_streams(&mut self, key: SessionKey, now: Instant) {
+        let Worker { instance, oldest_open_stream, .. } = self.sessions[key].worker.clone();
+        let is_given_up = |worker: &Worker| {
+            let is_older = (1..oldest_open_stream).contains(&worker.stream_number);
+            is_older && !worker.remote && worker.instance == instance
+        };
+        let older = self.sessions.iter().filter(|(old, it)| *old != key && is_given_up(&it.worker));
+        for old in Vec::from_iter(older.map(|(old, _)| old)) {
+            let session = &mut self.sessions[old];
+            session.draining = true;
+            session.unsent.clear();
+            session.wake();
+            let (attempts, worker) =
+                (std::mem::take(&mut session.attempts), session.worker.clone());
+            let id = session.id;
+            self.lose_all(attempts, (id, &worker), now);
+        }
+    }
+
     /// An attempt that had been delivered to `worker`, and is out of its session already, lost its
     /// stream. `write_id` is 0 unless this replica may recall it.
-    pub fn lose(
+    fn lose(
         &mut self,
         place: usize,
         id: u64,

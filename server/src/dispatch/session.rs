@@ -1,5 +1,6 @@
 //! One worker's stream, as the dispatcher is told of it.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::task::Waker;
 
@@ -28,6 +29,8 @@ pub struct Worker {
     pub may_return: bool,
     /// Counts the streams of a worker that answers recalls. 0 for any other.
     pub stream_number: u64,
+    /// It has given up its streams before this one.
+    pub oldest_open_stream: u64,
     pub slots: usize,
     pub max_frame_bytes: usize,
     /// It is connected to another replica.
@@ -82,6 +85,7 @@ impl Connection {
             state.sessions[self.key].worker = worker;
             state.sessions[self.key].revision += 1;
             state.take_back_unsent(self.key, now);
+            state.give_up_older_streams(self.key, now);
             state.welcome_back(self.key, now);
             affected
         });
@@ -151,18 +155,8 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.dispatcher.change_tools(Some(self.key), |state, now| {
             let affected = state.set_offers(self.key, Vec::new());
-            let Session { id: session, attempts, worker, .. } = state.sessions.remove(self.key);
-            let mut open: Vec<_> = attempts
-                .into_iter()
-                .filter_map(|(id, a)| Some((id, a.ticket?, a.delivered, a.write_id)))
-                .collect();
-            open.sort_unstable();
-            for (id, place, delivered, write_id) in open {
-                match delivered {
-                    true => state.lose(place, id, write_id, (session, &worker), now),
-                    false => state.recover(place, id, None, Vec::new(), now),
-                }
-            }
+            let Session { id, attempts, worker, .. } = state.sessions.remove(self.key);
+            state.lose_all(attempts, (id, &worker), now);
             affected
         });
     }
@@ -184,13 +178,19 @@ impl State {
         old.into_keys().chain(session.offers.keys().cloned()).collect()
     }
 
-    /// Takes back the calls that the worker has not been sent yet.
+    /// Takes back the calls that the worker has not been sent yet. Recalls stay, since they depend
+    /// neither on its tools nor on its taking calls.
     fn take_back_unsent(&mut self, key: SessionKey, now: Instant) {
         let session = &mut self.sessions[key];
-        let unsent = std::mem::take(&mut session.unsent).into_iter();
-        let taken: Vec<_> =
-            unsent.filter_map(|id| Some((id, session.attempts.remove(&id)?.ticket?))).collect();
-        for (id, place) in taken {
+        let is_recall = |id: &u64| {
+            let ticket = session.attempts[id].ticket.map(|place| &self.tickets[place]);
+            ticket.is_some_and(|it| it.recall.is_some() || (it.guest && it.job.call.is_recall()))
+        };
+        let (recalls, calls): (_, VecDeque<_>) =
+            std::mem::take(&mut session.unsent).into_iter().partition(is_recall);
+        session.unsent = recalls;
+        let take = |id| Some((id, session.attempts.remove(&id)?.ticket?));
+        for (id, place) in Vec::from_iter(calls.into_iter().filter_map(take)) {
             self.recover(place, id, None, Vec::new(), now);
         }
     }

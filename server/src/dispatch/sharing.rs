@@ -100,6 +100,20 @@ impl Dispatcher {
         })
     }
 
+    /// The replica whose call this is has gone. A write that has reached the worker goes on until its
+    /// deadline: half a write is worse than a late one, and that replica may yet recall it.
+    pub fn abandon(&self, id: TicketId, now: Instant) {
+        let goes_on = self.update(|state| {
+            let ticket = state.tickets.get(id.place).filter(|it| it.sequence == id.sequence)?;
+            let deadline = ticket.deadline;
+            (ticket.job.tool.write && ticket.trail.attempts > 0)
+                .then(|| state.set_alarm(id.place, Some(deadline)))
+        });
+        if goes_on.is_none() {
+            self.withdraw(id, Stop::Cancelled, now);
+        }
+    }
+
     /// Passes another replica's confirms on to the worker.
     pub fn confirm(&self, session: u64, write_ids: Vec<u64>) {
         self.update(|state| {

@@ -33,6 +33,7 @@ impl Rig {
             instance,
             may_return: false,
             stream_number: 0,
+            oldest_open_stream: 0,
             slots: 1,
             max_frame_bytes: 1 << 20,
             remote: false,

@@ -94,6 +94,7 @@ fn serve(
             stream_instance: None,
             waiting: None,
             can_return: permit.is_some(),
+            identity: None,
         };
         let end = reader.read(frames).await;
         if let Some(connection) = reader.connection.take() {
@@ -148,6 +149,8 @@ struct Reader {
     waiting: Option<(Worker, Offers)>,
     /// False for a worker in this process, whose stream ends only with the worker itself.
     can_return: bool,
+    /// The `instance` and `stream_number` of the first hello.
+    identity: Option<(String, u64)>,
 }
 
 impl Reader {
@@ -252,7 +255,19 @@ impl Reader {
         self.heartbeat.map_or(REVIEW, |every| REVIEW.min(every / 2))
     }
 
-    async fn greet(&mut self, hello: Hello) -> Result<(), Status> {
+    /// A recall must go to the process that got the write, so the first hello says who the worker is.
+    fn pin_identity(&mut self, hello: &mut Hello) {
+        let answers_recalls = self.can_return && !hello.instance.is_empty();
+        let first = (hello.instance.clone(), if answers_recalls { hello.stream_number } else { 0 });
+        let (instance, stream_number) = self.identity.get_or_insert(first);
+        hello.stream_number = *stream_number;
+        if *stream_number > 0 {
+            hello.instance.clone_from(instance);
+        }
+    }
+
+    async fn greet(&mut self, mut hello: Hello) -> Result<(), Status> {
+        self.pin_identity(&mut hello);
         let heartbeat = hello.heartbeat.map(|every| {
             Duration::try_from(every)
                 .ok()
@@ -275,11 +290,8 @@ impl Reader {
         let worker = Worker {
             name: self.name.clone(),
             may_return: !hello.instance.is_empty(),
-            stream_number: if self.can_return && !hello.instance.is_empty() {
-                hello.stream_number
-            } else {
-                0
-            },
+            stream_number: hello.stream_number,
+            oldest_open_stream: hello.oldest_open_stream,
             instance: match hello.instance.is_empty() {
                 true => self
                     .stream_instance

@@ -115,7 +115,9 @@ impl Call {
 
     /// Its stream is lost. Stopping a write half way would be worse than losing its result.
     pub(super) fn lose(&self) {
-        self.0.cancelled.fetch_or(!self.0.is_write, Ordering::SeqCst);
+        // Where another worker declares the tool a write, a read here is recalled like one.
+        let goes_on = self.0.is_write || self.0.call.write_id != 0;
+        self.0.cancelled.fetch_or(!goes_on, Ordering::SeqCst);
         self.0.unwanted.store(true, Ordering::SeqCst);
         self.0.on_change.notify_waiters();
     }

@@ -17,8 +17,8 @@ use super::{Call, outbox::Outbox};
 /// How long past its deadline a result is kept, if its confirm is lost.
 const KEPT_PAST_DEADLINE: Duration = Duration::from_secs(60);
 
-/// A result that is recalled again after it led so many streams is what cuts them, as one over a
-/// proxy's limit does. Those behind it are not to blame, and nor is a small one.
+/// The first result that a stream sends again *leads* it. One that is still recalled after so many
+/// leads must be what cuts the streams, as one over a proxy's limit does. A small one cannot be.
 const MOST_LEADS: u32 = 3;
 const SMALL_RESULT: usize = 4 << 10;
 
@@ -33,15 +33,25 @@ struct State {
     barred: FxHashMap<u64, FxHashSet<u64>>,
     /// An unconfirmed write of this stream has been dropped, and none of a later one.
     forgotten_through: u64,
-    /// The last stream on which a result was sent again. The first such result leads that stream.
+    /// The last stream on which a result was sent again.
     last_led: u64,
     /// A stream has broken, and no server has welcomed the worker since.
     is_missed: bool,
 }
 
 enum Write {
-    Running { call: Call, stream: u64 },
-    Ended { result: CallResult, stream: u64, leads: u32, kept_until: Option<Instant> },
+    /// `stream` is the one that it came on, and `now_on` the one that its result will go to.
+    Running {
+        call: Call,
+        stream: u64,
+        now_on: u64,
+    },
+    Ended {
+        result: CallResult,
+        stream: u64,
+        leads: u32,
+        kept_until: Option<Instant>,
+    },
 }
 
 impl Keeper {
@@ -60,7 +70,11 @@ impl Keeper {
         state.is_missed |= !in_order;
     }
 
-    /// The server has welcomed the worker, and so sends whatever recalls it has.
+    pub fn oldest_open_stream(&self) -> u64 {
+        self.0.lock().barred.keys().copied().min().unwrap_or_default()
+    }
+
+    /// A server has read a hello that gives the broken streams up, and so sends its recalls.
     pub fn note_return(&self) {
         self.0.lock().is_missed = false;
     }
@@ -80,7 +94,9 @@ impl Keeper {
         if state.barred.get_mut(&stream).is_some_and(|barred| barred.remove(&write_id)) {
             return false;
         }
-        state.writes.insert(write_id, Write::Running { call: call.clone(), stream });
+        state
+            .writes
+            .insert(write_id, Write::Running { call: call.clone(), stream, now_on: stream });
         true
     }
 
@@ -104,7 +120,14 @@ impl Keeper {
     pub fn answer_recall(&self, recall: &proto::Call, stream: u64, outbox: &Arc<Outbox>) {
         let state = &mut *self.0.lock();
         let answer = match state.writes.get_mut(&recall.write_id) {
-            Some(Write::Running { call, .. }) => return call.move_to(outbox, recall.id),
+            Some(Write::Running { call, now_on, .. }) if *now_on <= stream => {
+                *now_on = stream;
+                return call.move_to(outbox, recall.id);
+            }
+            // A later recall has overtaken this one.
+            Some(Write::Running { .. }) => {
+                CallResult { outcome_unknown: true, ..Default::default() }
+            }
             Some(Write::Ended { result, leads, .. }) => {
                 if result.encoded_len() > SMALL_RESULT && state.last_led != stream {
                     (state.last_led, *leads) = (stream, *leads + 1);

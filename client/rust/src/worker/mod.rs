@@ -205,7 +205,12 @@ impl Shared {
             stream_number,
             tools: self.tools.borrow().values().flatten().map(|tool| tool.spec.clone()).collect(),
             returning: returning || self.hello.returning,
-            held_slots: *self.held_slots.borrow(),
+            oldest_open_stream: self.keeper.oldest_open_stream(),
+            // A worker that is leaving connects only to answer recalls, which need no slot.
+            held_slots: match self.draining.is_cancelled() {
+                true => self.hello.slots,
+                false => *self.held_slots.borrow(),
+            },
             ..self.hello.clone()
         }
     }
@@ -280,6 +285,7 @@ async fn stay_connected(shared: Arc<Shared>, mut opened: Opened) {
         && let Ok(Ok((stream, _))) = tokio::time::timeout(RETURN_WAIT, connect(&shared, true)).await
     {
         stream.serve().await;
+        tokio::time::sleep(Duration::from_millis(25)).await;
     }
     shared.tasks.close();
     shared.tasks.wait().await;

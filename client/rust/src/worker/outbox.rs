@@ -23,7 +23,7 @@ pub struct Outbox(Mutex<State>);
 struct State {
     hello: Option<Hello>,
     progress: VecDeque<Progress>,
-    /// At most one for each slot, with its size.
+    /// At most one for each slot and each recall, with its size.
     results: VecDeque<(CallResult, usize)>,
     drain: bool,
     heartbeat: bool,

@@ -217,7 +217,7 @@ async fn run(tool: &Tool, call: &Call) -> Outcome {
         biased;
         outcome = running => outcome,
         () = call.cancelled(), if is_read && !tool.stops_itself => Ok(Err("The call was cancelled.".into())),
-        never = cancel_when_late(call), if !is_read => never,
+        never = cancel_when_late(call), if !is_read || call.raw().write_id != 0 => never,
     };
     // A panic's message may hold what the model should not read, and the panic hook has shown it.
     let crashed = if is_read {

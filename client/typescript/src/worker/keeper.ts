@@ -9,14 +9,15 @@ import { type Result, sizeOf, UNKNOWN } from "./outbox.js";
 /** How long past its deadline a result is kept, if its confirm is lost. */
 const KEPT_PAST_DEADLINE_MS = 60_000;
 /**
- * A result that is recalled again after it led so many streams is what cuts them, as one over a
- * proxy's limit does. Those behind it are not to blame, and nor is a small one.
+ * The first result that a stream sends again *leads* it. One that is still recalled after so many
+ * leads must be what cuts the streams, as one over a proxy's limit does. A small one cannot be.
  */
 const MOST_LEADS = 3;
 const SMALL_RESULT_BYTES = 4 << 10;
 
+/** `stream` is the one that it came on, and `nowOn` the one that its result will go to. */
 type Write<Job> =
-  | { stream: bigint; job: Job }
+  | { stream: bigint; job: Job; nowOn: bigint }
   | { stream: bigint; result: Result; leads: number; keptUntil: number };
 
 /** Lives as long as the worker's `instance`: a new keeper would deny writes that have run. */
@@ -27,7 +28,7 @@ export class Keeper<Job extends { readonly deadline: number }> {
   #lastStream = 0n;
   /** An unconfirmed write of this stream has been dropped, and none of a later one. */
   #forgottenThrough = 0n;
-  /** The last stream on which a result was sent again. The first such result leads that stream. */
+  /** The last stream on which a result was sent again. */
   #lastLed = 0n;
   /** A stream has broken, and no server has welcomed the worker since. */
   #isMissed = false;
@@ -44,7 +45,12 @@ export class Keeper<Job extends { readonly deadline: number }> {
     this.#isMissed ||= !inOrder;
   }
 
-  /** The server has welcomed the worker, and so sends whatever recalls it has. */
+  get oldestOpenStream(): bigint {
+    const [oldest = 0n] = this.#barred.keys();
+    return oldest;
+  }
+
+  /** A server has read a hello that gives the broken streams up, and so sends its recalls. */
   noteReturn(): void {
     this.#isMissed = false;
   }
@@ -57,7 +63,7 @@ export class Keeper<Job extends { readonly deadline: number }> {
   begin(writeId: bigint, stream: bigint, job: Job): boolean {
     const barred = this.#barred.get(stream);
     if (!barred || barred.delete(writeId)) return false;
-    this.#writes.set(writeId, { stream, job });
+    this.#writes.set(writeId, { stream, job, nowOn: stream });
     return true;
   }
 
@@ -76,7 +82,12 @@ export class Keeper<Job extends { readonly deadline: number }> {
       const isSure = from > this.#forgottenThrough;
       return { result: isSure ? { content: [], isError: false, neverArrived: true } : UNKNOWN };
     }
-    if ("job" in write) return { job: write.job };
+    if ("job" in write) {
+      // A later recall has overtaken this one.
+      if (on < write.nowOn) return { result: UNKNOWN };
+      write.nowOn = on;
+      return { job: write.job };
+    }
     if (sizeOf(write.result) > SMALL_RESULT_BYTES && this.#lastLed !== on) {
       this.#lastLed = on;
       if (++write.leads > MOST_LEADS) write.result = undeliverable(write.result);

@@ -48,12 +48,12 @@ export class Link {
         if (problem)
           await pause(welcomed ? Math.random() * RETURN_SPREAD_MS : backoffMs(failures++), signal);
       }
+      await Promise.all(this.#sessions.values());
+      await this.#handOver();
     } finally {
       clearInterval(sweeping);
       signal.removeEventListener("abort", drain);
     }
-    await Promise.all(this.#sessions.values());
-    await this.#handOver();
     await runner.idle();
   }
 
@@ -64,7 +64,7 @@ export class Link {
       const { welcomed } = await this.#serveOneStream();
       await Promise.all(this.#sessions.values());
       if (welcomed) giveUpAt = performance.now() + RETURN_WAIT_MS;
-      else await pause(backoffMs(tries++));
+      await pause(backoffMs(welcomed ? 0 : tries++));
     }
   }
 
@@ -74,6 +74,8 @@ export class Link {
     const isLeaving = this.options.signal.aborted;
     return new Promise<{ welcomed: boolean; problem?: ToolfanError }>((resolve) => {
       const hello = { ...this.options.hello, returning: this.#returning };
+      // A worker that is leaving connects only to answer recalls, which need no slot.
+      if (isLeaving) hello.heldSlots = hello.slots;
       const shared = { ...this.options, hello };
       let markEnded: (value: unknown) => void;
       const ended = new Promise((resolveEnded) => (markEnded = resolveEnded));

@@ -147,7 +147,10 @@ export class Job {
   orphan(): void {
     if (this.#state === "waiting") {
       this.#answer({ ...failure("Not executed: the server was lost."), neverArrived: true });
-    } else if (!this.#isWrite) this.cancel("the server was lost");
+    } else if (!this.#isWrite && !this.writeId) {
+      // Where another worker declares the tool a write, a read here is recalled like one.
+      this.cancel("the server was lost");
+    }
   }
 
   moveTo(reporter: Reporter, id: bigint): void {

@@ -77,7 +77,12 @@ export class Session implements Reporter {
       },
     );
     this.#number = keeper.openStream();
-    this.#hello = { ...hello, streamNumber: this.#number, heldSlots: runner.heldSlots };
+    this.#hello = {
+      ...hello,
+      streamNumber: this.#number,
+      oldestOpenStream: keeper.oldestOpenStream,
+      heldSlots: Math.max(hello.heldSlots, runner.heldSlots),
+    };
     this.#stream.write({ hello: this.#hello });
     this.#writer = new FrameWriter(this.#stream, () => this.#outbox.takeFrame());
     this.#channel.network.hold();

@@ -1,6 +1,6 @@
 //! A simulated worker. Its tools note in the ledger what they really do, and never heed a cancel.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock, Weak};
 use std::{future::poll_fn, task::Poll, time::Duration};
 
@@ -35,8 +35,10 @@ struct Process {
     engine: Arc<Engine>,
     instance: Arc<str>,
     answers_recalls: bool,
-    /// By `write_id`. It never forgets one, which only makes the worker's own part easier.
+    /// By `write_id`, until it is confirmed.
     writes: Mutex<HashMap<u64, Write>>,
+    /// Writes that were said never to have arrived.
+    barred: Mutex<HashSet<u64>>,
 }
 
 /// A stream, and a call's id on it.
@@ -57,6 +59,7 @@ pub async fn serve(world: Arc<World>, engine: Arc<Engine>) {
             instance: fastrand::u64(..).to_string().into(),
             answers_recalls: chance(0.7),
             writes: Mutex::default(),
+            barred: Mutex::default(),
         });
         for stream in 1..=fastrand::u64(1..5) {
             let worker = Worker {
@@ -64,6 +67,7 @@ pub async fn serve(world: Arc<World>, engine: Arc<Engine>) {
                 instance: process.instance.clone(),
                 may_return: false,
                 stream_number: if process.answers_recalls { stream } else { 0 },
+                oldest_open_stream: stream,
                 slots: if has_faults { fastrand::usize(1..12) } else { 100 },
                 max_frame_bytes: 1 << 20,
                 remote: false,
@@ -72,7 +76,9 @@ pub async fn serve(world: Arc<World>, engine: Arc<Engine>) {
             let connection = Arc::new(engine.dispatcher.connect(worker, tools));
             let life = if has_faults { millis(100..10_000) } else { Duration::from_secs(86_400) };
             let sending = poll_fn(|task| {
-                for call in connection.take(task.waker()).calls {
+                let outgoing = connection.take(task.waker());
+                process.writes.lock().retain(|id, _| !outgoing.confirms.contains(id));
+                for call in outgoing.calls {
                     tokio::spawn(
                         process.clone().receive(call.decode(), Arc::downgrade(&connection)),
                     );
@@ -112,12 +118,11 @@ impl Process {
 
     async fn run(&self, call: Call, route: Route) -> Option<(Route, CallResult)> {
         let (world, is_kept) = (&self.world, call.write_id != 0);
+        if self.barred.lock().remove(&call.write_id) {
+            return None;
+        }
         if is_kept {
-            match self.writes.lock().entry(call.write_id) {
-                // Its recall has overtaken it.
-                Entry::Occupied(_) => return None,
-                Entry::Vacant(place) => place.insert(Write::Running(route.clone())),
-            };
+            self.writes.lock().insert(call.write_id, Write::Running(route.clone()));
         }
         let text = world.ledger.lock().begin_run(&call.tool_use_id);
         sleep(if world.meets_fault() { millis(0..5000) } else { millis(0..40) }).await;
@@ -133,12 +138,15 @@ impl Process {
     }
 
     fn recall(&self, recall: Call, route: Route) -> Option<(Route, CallResult)> {
-        let never_arrived = CallResult { never_arrived: true, ..CallResult::default() };
-        match self.writes.lock().entry(recall.write_id).or_insert(Write::Ended(never_arrived)) {
-            Write::Ended(result) => Some((route, result.clone())),
-            Write::Running(latest) => {
+        match self.writes.lock().get_mut(&recall.write_id) {
+            Some(Write::Ended(result)) => Some((route, result.clone())),
+            Some(Write::Running(latest)) => {
                 *latest = route;
                 None
+            }
+            None => {
+                self.barred.lock().insert(recall.write_id);
+                Some((route, CallResult { never_arrived: true, ..CallResult::default() }))
             }
         }
     }

@@ -72,7 +72,8 @@ async fn a_result_that_was_lost_on_its_way_is_handed_over() {
     let held = books.next().await;
     relay.freeze();
     held.finish("booked");
-    tokio::task::yield_now().await;
+    // On this one thread, the tool and its worker are done before any timer fires.
+    tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     relay.cut();
     assert_eq!(running.result().await.texts(), ["booked"]);
     assert!(books.is_empty());
@@ -139,6 +140,22 @@ async fn a_recall_has_no_input_and_its_answer_is_confirmed() {
     assert_ne!(call.write_id, again.write_id);
     worker.told_to_forget(call.write_id).await;
     worker.told_to_forget(again.write_id).await;
+}
+
+#[tokio::test]
+async fn a_stream_that_the_worker_gave_up_is_recalled_from_as_its_first_hello_named_it() {
+    let service = serve("").await;
+    let (mut old, caller) = (service.raw_worker_with(keeping(1)).await, service.caller().await);
+    let running = caller.stream(turn(["book"])).await;
+    let call = old.call().await;
+    old.replace_tools(Hello { instance: "another".into(), ..keeping(0) }).await;
+    // The old stream stays open, as when only the worker's side of it has been reset.
+    let hello = Hello { oldest_open_stream: 2, ..keeping(2) };
+    let mut new = RawWorker::join(&service.front.server(), hello).await.unwrap();
+    let recall = new.serve("booked").await;
+    assert_eq!((recall.write_id, recall.recall_from), (call.write_id, 1));
+    assert_eq!(running.result().await.texts(), ["booked"]);
+    old.end().await.unwrap();
 }
 
 #[tokio::test]
