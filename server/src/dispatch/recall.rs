@@ -45,6 +45,9 @@ impl State {
     /// A break that only the worker has noticed would otherwise hold its calls for three heartbeats.
     pub fn give_up_older_streams(&mut self, key: SessionKey, now: Instant) {
         let Worker { instance, oldest_open_stream, .. } = self.sessions[key].worker.clone();
+        if oldest_open_stream <= 1 {
+            return;
+        }
         let is_given_up = |worker: &Worker| {
             let is_older = (1..oldest_open_stream).contains(&worker.stream_number);
             is_older && !worker.remote && worker.instance == instance

@@ -169,8 +169,10 @@ async fn the_sdk_finishes_a_dead_replicas_turn_on_another_and_repeats_no_write()
     let relay = Relay::to(&service.front.address).await;
     let [a, b] = [r#"edit {"path":"a"}"#, r#"edit {"path":"b"}"#];
     let client = Client::new(Server::new(&relay.address));
+    let (began, timeout) = (std::time::Instant::now(), std::time::Duration::from_secs(8));
     let sent = tokio::spawn(soon(client.request(turn([b, "look", a, b]).with(|options| {
         options.set_policy(toolfan_proto::Policy::Sequential);
+        options.call_timeout = Some(toolfan_proto::duration(timeout));
     }))));
     worker.serve("recorded").await;
     worker.serve("seen").await;
@@ -181,6 +183,7 @@ async fn the_sdk_finishes_a_dead_replicas_turn_on_another_and_repeats_no_write()
     assert_eq!(result.outcomes(), [Succeeded, Succeeded, WorkerLost, Skipped]);
     assert!(result.texts()[0] == "recorded" && result.results[2].may_have_taken_effect);
     assert_eq!(worker.cancel().await, claimed.id);
+    assert!(began.elapsed() >= timeout, "the write was disturbed before its deadline");
     worker.assert_idle(&service.back().caller().await).await;
 }
 
