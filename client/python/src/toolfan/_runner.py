@@ -108,7 +108,7 @@ class Job(Call):
         self._details.fail(NOT_STARTED, False)
 
     def _stop_if_unwanted(self) -> None:
-        if self._cancelled and not self._offered.declared.is_write:
+        if not self._offered.declared.is_write and self.cancelled:
             raise ToolError(_STOPPED)
 
     def _error_text(self, error: BaseException) -> str:
