@@ -43,7 +43,7 @@ def python(tmp_path_factory):
     """A new environment with the wheel, on the oldest releases of what it depends on."""
     folder = tmp_path_factory.mktemp("python")
     package = ROOT / "client/python"
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=package)
+    run(ROOT / "client/package", folder, "python", cwd=folder)
     [wheel] = folder.glob("*.whl")
     needs = tomllib.loads((package / "pyproject.toml").read_text())["project"]["dependencies"]
     oldest = [re.sub(r">=([\d.]+).*", r"==\1.*", need) for need in needs]
@@ -138,3 +138,20 @@ def test_the_wheel_installs_the_command(python):
     version = subprocess.check_output([python.with_name("toolfan"), "--version"], text=True)
     script = "import importlib.metadata as m; print(m.version('toolfan'))"
     assert version == "toolfan " + subprocess.check_output([python, "-c", script], text=True)
+
+
+def test_the_wheel_needs_neither_grpcio_nor_protobuf(python):
+    script = "import importlib.metadata as m; print(*(it.name for it in m.distributions()))"
+    installed = subprocess.check_output([python, "-I", "-c", script], text=True).split()
+    assert "toolfan" in installed
+    assert not {"grpcio", "protobuf"} & set(installed)
+
+
+def test_a_git_url_installs_the_python_package(tmp_path, monkeypatch):
+    """Its Rust parts are those that are built already, since a release build takes minutes."""
+    url = f"git+file://{ROOT}#subdirectory=client/python"
+    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", ".", url, cwd=tmp_path)
+    monkeypatch.setenv("TOOLFAN_BIN", os.fspath(tmp_path / "bin/toolfan"))
+    script = "import toolfan\nwith toolfan.local() as fan: print(toolfan.__file__, fan.tools())"
+    shown = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert shown == f"{tmp_path}/toolfan/__init__.py []\n"
