@@ -10,7 +10,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use toolfan_client::{Client, Turn, proto::turn_event::Event};
+use toolfan_client::proto::{ToolResult, turn_event::Event};
+use toolfan_client::{Client, Error, Turn};
 use toolfan_kit::{NatsVersion, PATIENCE, Relay, eventually};
 
 use crate::fleet::{Fleet, Shape};
@@ -96,6 +97,7 @@ struct Run {
 struct Attempt {
     turn: Turn<'static>,
     /// The caller listens to the turn's events.
+    has_timeout: bool,
     watched: bool,
 }
 
@@ -155,19 +157,35 @@ async fn largest_heap(fleet: &Fleet) -> Result<u64> {
 }
 
 impl Attempt {
-    /// All that the caller hears before its `patience` ends.
-    async fn send(self, steps: &[Step], patience: Duration) -> Reply {
-        let mut streamed = Vec::new();
+    /// All that the caller hears before its `patience` ends, if it has so little.
+    async fn send(self, steps: &[Step], patience: Option<Duration>) -> Reply {
+        let (mut streamed, began) = (Vec::new(), Instant::now());
+        let longest = patience.unwrap_or(PATIENCE * 2);
         let note = |event: &Event| {
             if let Event::Finished(result) = event {
                 streamed.push(result.clone());
             }
         };
         let result = match self.watched {
-            true => timeout(patience, self.turn.on_event(note)).await,
-            false => timeout(patience, self.turn).await,
+            true => timeout(longest, self.turn.on_event(note)).await,
+            false => timeout(longest, self.turn).await,
         };
-        let result = result.ok().map(|result| result.map_err(|error| error.to_string()));
+        let is_late = self.has_timeout && began.elapsed() >= TURN_TIMEOUT;
+        let result = match result {
+            // An outage may outlast the turn's timeout. The SDK's fallback reply must then be true.
+            Ok(Err(error)) if is_late && error.messages_json().is_some() => {
+                if matches!(error, Error::Unreachable { .. }) {
+                    let not_executed = |step: &Step| ToolResult {
+                        tool_use_id: step.id.to_string(),
+                        ..ToolResult::default()
+                    };
+                    streamed.extend(steps.iter().map(not_executed));
+                }
+                None
+            }
+            Ok(result) => Some(result.map_err(|error| error.to_string())),
+            Err(_) => patience.is_none().then(|| Err("it never ended".into())),
+        };
         Reply { steps: steps.into(), streamed, result }
     }
 }
@@ -189,15 +207,15 @@ impl Run {
             let (client, _) = &callers[random.random_range(0..callers.len())];
             let mut turn =
                 client.turn(plan::to_json(&steps)).call_timeout(call_timeout).idempotency_key(key);
-            if self.options.cluster && random.random_bool(0.5) {
+            let has_timeout = self.options.cluster && random.random_bool(0.5);
+            if has_timeout {
                 turn = turn.timeout(TURN_TIMEOUT);
             }
-            Attempt { turn, watched: random.random_bool(0.4) }
+            Attempt { turn, has_timeout, watched: random.random_bool(0.4) }
         };
         let keyed = |random: &mut StdRng| attempt(&self.flaky, &format!("turn-{number}"), random);
         let finish = async |attempt| {
-            let mut reply = Attempt::send(attempt, &steps, PATIENCE * 2).await;
-            reply.result.get_or_insert_with(|| Err("it never ended".into()));
+            let reply = Attempt::send(attempt, &steps, None).await;
             self.replies.borrow_mut().push(reply);
         };
         let pause = Duration::from_millis(random.random_range(0..15));
@@ -205,7 +223,7 @@ impl Run {
             0..3 => finish(attempt(&self.steady, "", random)).await,
             // The caller gives up, which cancels the turn, and then asks what became of it.
             3 => {
-                let reply = keyed(random).send(&steps, pause).await;
+                let reply = keyed(random).send(&steps, Some(pause)).await;
                 self.replies.borrow_mut().push(reply);
                 finish(keyed(random)).await;
             }
