@@ -94,7 +94,8 @@ export async function startRelay(t: TestContext, target: string | undefined) {
     for (const [from, to] of [[near, far] as const, [far, near] as const]) {
       sockets.add(from);
       from.pipe(to);
-      from.on("error", () => undefined).on("close", () => to.end());
+      // A socket with unread data would never see its peer's end, and so never close.
+      from.on("error", () => undefined).on("close", () => to.end().resume());
     }
     return undefined;
   });
