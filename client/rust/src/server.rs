@@ -92,12 +92,12 @@ impl Server {
 
     /// Opens a new connection.
     pub async fn connect(&self) -> Result<Channel, Error> {
-        self.dial().await.map(|Wire(channel)| channel).map_err(|failure| self.error(failure, None))
+        self.dial().await.map(|Wire(channel)| channel).map_err(|failure| self.error(failure))
     }
 
     /// A request that carries the token.
     pub fn request<T>(&self, message: T) -> Result<tonic::Request<T>, Error> {
-        self.authorized(message).map_err(|failure| self.error(failure, None))
+        self.authorized(message).map_err(|failure| self.error(failure))
     }
 
     pub(crate) async fn dial(&self) -> Result<Wire, Failure> {
@@ -116,7 +116,7 @@ impl Server {
     }
 
     /// The error for a failure after which no call can have run.
-    pub(crate) fn error(&self, failure: Failure, messages_json: Option<String>) -> Error {
+    pub(crate) fn error(&self, failure: Failure) -> Error {
         match failure {
             Failure::Setup(problem) => Error::Setup(problem),
             Failure::Refused(status) if status.code() != tonic::Code::Unavailable => {
@@ -125,7 +125,7 @@ impl Server {
             other => Error::Unreachable {
                 address: self.address.clone(),
                 cause: cause(&other.into_status()),
-                messages_json,
+                messages_json: None,
             },
         }
     }

@@ -108,14 +108,15 @@ impl<'a> Execution<'a> {
         };
         let status = match verdict {
             Verdict::MayHaveRun(status) => status,
-            Verdict::NothingRan(failure) => {
-                match self.client.dialer.server.error(failure, reply(NOT_SENT)) {
-                    error @ Error::Unreachable { .. } if self.attempts.has_callers_key() => {
-                        Status::unavailable(error.to_string())
-                    }
-                    error => return error,
+            Verdict::NothingRan(failure) => match self.client.dialer.server.error(failure) {
+                error @ Error::Unreachable { .. } if self.attempts.has_callers_key() => {
+                    Status::unavailable(error.to_string())
                 }
-            }
+                Error::Unreachable { address, cause, .. } => {
+                    return Error::Unreachable { address, cause, messages_json: reply(NOT_SENT) };
+                }
+                error => return error,
+            },
         };
         Error::Broken { status: status.into(), messages_json: reply(UNKNOWN) }
     }

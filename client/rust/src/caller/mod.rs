@@ -172,7 +172,7 @@ impl Client {
                 Some(delay) if failure.calls_for_another_server() => {
                     tokio::time::sleep(delay).await
                 }
-                _ => return Err(self.dialer.server.error(failure, None)),
+                _ => return Err(self.dialer.server.error(failure)),
             }
         }
     }

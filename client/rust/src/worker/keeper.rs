@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
-use toolfan_proto::{self as proto, CallResult, Content};
+use toolfan_proto::{self as proto, CallResult};
 
-use super::{Call, outbox::Outbox};
+use super::Call;
+use super::outbox::{Outbox, withhold};
 
 /// How long past its deadline a result is kept, if its confirm is lost.
 const KEPT_PAST_DEADLINE: Duration = Duration::from_secs(60);
@@ -132,7 +133,7 @@ impl Keeper {
                 if result.encoded_len() > SMALL_RESULT && state.last_led != stream {
                     (state.last_led, *leads) = (stream, *leads + 1);
                     if *leads > MOST_LEADS {
-                        *result = undeliverable(result);
+                        withhold(result, true, "could not be delivered");
                     }
                 }
                 result.clone()
@@ -168,21 +169,6 @@ impl Keeper {
             }
             _ => true,
         });
-    }
-}
-
-fn undeliverable(result: &CallResult) -> CallResult {
-    let (ended, advice) = match result.is_error {
-        true => ("failed", ""),
-        false => ("ran to its end", " It took effect, so do not repeat it."),
-    };
-    let size = result.encoded_len();
-    let text = format!("The call {ended}, but its result of {size} bytes could not be delivered.");
-    CallResult {
-        content: vec![Content::text(text + advice)],
-        is_error: true,
-        outcome_unknown: result.outcome_unknown,
-        ..CallResult::default()
     }
 }
 

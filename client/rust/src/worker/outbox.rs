@@ -39,8 +39,8 @@ impl State {
     fn queue(&mut self, mut result: CallResult, is_write: bool) {
         let mut size = result.encoded_len();
         if size + 16 > self.most_bytes {
-            let text = too_large(&result, is_write, size, self.most_bytes);
-            (result.content, result.is_error) = (vec![Content::text(text)], true);
+            let why = format!("is too large to return (the limit is {})", self.most_bytes);
+            withhold(&mut result, is_write, &why);
             size = result.encoded_len();
         }
         self.results.push_back((result, size));
@@ -173,14 +173,14 @@ impl Outbox {
     }
 }
 
-fn too_large(result: &CallResult, is_write: bool, size: usize, limit: usize) -> String {
+/// Replaces a result that cannot reach the server by an error that says how the call ended, and `why`.
+pub fn withhold(result: &mut CallResult, is_write: bool, why: &str) {
     let (ended, advice) = match (result.is_error, is_write) {
         (true, _) => ("failed", ""),
         (false, true) => ("ran to its end", " It took effect, so do not repeat it."),
         (false, false) => ("ran to its end", " Try asking for less."),
     };
-    format!(
-        "The call {ended}, but its result of {size} bytes is too large to return \
-         (the limit is {limit}).{advice}"
-    )
+    let size = result.encoded_len();
+    let text = format!("The call {ended}, but its result of {size} bytes {why}.{advice}");
+    (result.content, result.is_error) = (vec![Content::text(text)], true);
 }

@@ -34,7 +34,7 @@ impl Transport for Server {
         frames: BoxStream<'static, WorkerFrame>,
     ) -> Result<BoxStream<'static, Result<ServerFrame, Status>>, Status> {
         let failed = |failure| match failure {
-            Failure::Unsent(_) => Status::unavailable(self.error(failure, None).to_string()),
+            Failure::Unsent(_) => Status::unavailable(self.error(failure).to_string()),
             other => other.into_status(),
         };
         let mut stub = WorkerServiceClient::new(self.dial().await.map_err(failed)?)

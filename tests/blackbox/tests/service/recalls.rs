@@ -5,13 +5,16 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use toolfan_blackbox::*;
-use toolfan_client::{RunningWorker, Server, Tool, Transport, Worker};
+use toolfan_client::{RunningWorker, Server, Transport, Worker};
 use toolfan_proto::{
     Call, CallResult, Hello, ServerFrame, Welcome, WorkerFrame, turn_event::Event,
 };
 
-async fn behind(relay: &Relay, tool: Tool) -> RunningWorker {
-    Worker::new("w").slots(1).tool(tool).start(Server::new(&relay.address)).await.unwrap()
+/// A worker with one slot and the gated write `book`.
+async fn booking_behind_a_relay(service: &Service) -> (Relay, Gate, RunningWorker) {
+    let (relay, (book, books)) = (Relay::to(&service.back().address).await, gated(write("book")));
+    let worker = Worker::new("w").slots(1).tool(book).start(Server::new(&relay.address)).await;
+    (relay, books, worker.unwrap())
 }
 
 fn keeping(stream_number: u64) -> Hello {
@@ -21,9 +24,7 @@ fn keeping(stream_number: u64) -> Hello {
 #[tokio::test]
 async fn a_running_write_moves_to_the_next_stream_on_any_replica() {
     let service = serve("").await;
-    let (relay, (book, mut books)) =
-        (Relay::to(&service.back().address).await, gated(write("book")));
-    let _worker = behind(&relay, book).await;
+    let (relay, mut books, _worker) = booking_behind_a_relay(&service).await;
     let caller = service.caller().await;
     let mut running = caller.stream(turn(["book"])).await;
     let held = books.next().await;
@@ -65,9 +66,7 @@ async fn a_running_write_moves_to_the_next_stream_on_any_replica() {
 #[tokio::test]
 async fn a_result_that_was_lost_on_its_way_is_handed_over() {
     let service = serve("").await;
-    let (relay, (book, mut books)) =
-        (Relay::to(&service.back().address).await, gated(write("book")));
-    let _worker = behind(&relay, book).await;
+    let (relay, mut books, _worker) = booking_behind_a_relay(&service).await;
     let running = service.caller().await.stream(turn(["book"])).await;
     let held = books.next().await;
     relay.freeze();
@@ -82,9 +81,7 @@ async fn a_result_that_was_lost_on_its_way_is_handed_over() {
 #[tokio::test]
 async fn a_write_that_was_lost_on_its_way_is_sent_again() {
     let service = serve("").await;
-    let (relay, (book, mut books)) =
-        (Relay::to(&service.back().address).await, gated(write("book")));
-    let _worker = behind(&relay, book).await;
+    let (relay, mut books, _worker) = booking_behind_a_relay(&service).await;
     relay.freeze();
     let mut running = service.caller().await.stream(turn(["book"])).await;
     assert!(matches!(running.next().await, Event::Started(_)));
