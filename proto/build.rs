@@ -6,7 +6,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=toolfan");
-    let files = protox::compile(["toolfan/v1/executor.proto", "toolfan/v1/worker.proto"], ["."])?;
+    let services = ["executor", "operator", "worker"].map(|it| format!("toolfan/v1/{it}.proto"));
+    let files = protox::compile(services, ["."])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
     let generator = || tonic_prost_build::configure().codec_path("crate::codec::BoundedCodec");

@@ -14,6 +14,14 @@ for name in list(os.environ):
 os.environ["TOOLFAN_BIN"] = str(BINARY)
 
 
+@pytest.fixture(autouse=True)
+def state_home(tmp_path_factory, monkeypatch):
+    """A server on a fixed port keeps its store here, and so not among a developer's own."""
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+    return folder
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"

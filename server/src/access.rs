@@ -33,10 +33,8 @@ pub enum Denial {
     UnknownName(Vec<String>),
     #[error("the token is not valid")]
     Unknown,
-    #[error("this is the credential of a caller, not of a worker")]
-    NotAWorker,
-    #[error("this is the credential of a worker, not of a caller")]
-    NotACaller,
+    #[error("this is the credential of {}, not of {}", .has.described(), .needed.described())]
+    OtherRole { has: Role, needed: Role },
 }
 
 pub struct PrivateTokens {
@@ -146,7 +144,7 @@ impl Access {
     }
 
     /// A token decides if there is one, and otherwise the client's verified certificate.
-    /// Without a `role`, either will do.
+    /// Without a `role`, any will do.
     pub fn check(
         self: &Arc<Self>,
         role: Option<Role>,
@@ -162,9 +160,10 @@ impl Access {
             None => self.named_in(certificate.ok_or(Denial::Missing)?)?,
         };
         let (credential, scope) = &self.credentials[index];
-        match (role, credential.role) {
-            (Some(Role::Worker), Role::Caller) => Err(Denial::NotAWorker),
-            (Some(Role::Caller), Role::Worker) => Err(Denial::NotACaller),
+        match role {
+            Some(needed) if needed != credential.role => {
+                Err(Denial::OtherRole { has: credential.role, needed })
+            }
             _ => Ok(Pass {
                 scope: scope.clone(),
                 token: hash.map(|hash| (self.clone(), hash, index)),

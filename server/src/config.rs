@@ -8,7 +8,9 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 use serde::de::DeserializeOwned;
 
-use crate::settings::{Credential, DEFAULT_NAMESPACE, NamedTool, NamespaceName, Role, Settings};
+use crate::settings::{
+    Credential, DEFAULT_NAMESPACE, IN_MEMORY, NamedTool, NamespaceName, Role, Settings,
+};
 use crate::{bridge::Backends, catalog::Definition, text};
 
 #[derive(Debug, Clone)]
@@ -46,8 +48,11 @@ impl Config {
                     .with_context(|| path.display().to_string())?
             }
         };
-        let Settings { caller_token_file, worker_token_file, .. } = &config.settings;
-        for (role, file) in [(Role::Caller, caller_token_file), (Role::Worker, worker_token_file)] {
+        for (role, file) in [
+            (Role::Caller, &config.settings.caller_token_file),
+            (Role::Worker, &config.settings.worker_token_file),
+            (Role::Operator, &config.settings.operator_token_file),
+        ] {
             let (namespace, token_file) = (NamespaceName::default(), file.clone());
             let credential =
                 Credential { role, namespace, tools: None, token_file, client_name: None };
@@ -90,7 +95,7 @@ impl Config {
             };
             let mut text = plain(&value)
                 .ok_or_else(|| anyhow!("`{key}` must be a string, number or boolean"))?;
-            if key.ends_with("_file") {
+            if key.ends_with("_file") || (key == "data_dir" && !["", IN_MEMORY].contains(&&*text)) {
                 text = folder.join(PathBuf::from(text)).display().to_string();
             }
             let alone = Command::new("").no_binary_name(true).arg(

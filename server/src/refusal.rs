@@ -1,6 +1,6 @@
 //! Why a turn was refused before any of its calls ran.
 
-use crate::{format::ReadTurnError, turn::KeyRefusal};
+use crate::{format::ReadTurnError, turn::StartRefusal};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Refusal {
@@ -13,7 +13,7 @@ pub enum Refusal {
     #[error("a running turn of this stream has the same id")]
     IdInUse,
     #[error(transparent)]
-    Key(#[from] KeyRefusal),
+    Start(#[from] StartRefusal),
     #[error("this server keeps another record of idempotency keys than options.record_id names")]
     OtherRecord,
     #[error("the {holder} is at its limit of {limit} ({setting}); try again shortly")]
@@ -32,11 +32,11 @@ impl Refusal {
         match self {
             Self::Malformed(_) | Self::BadOption(_) | Self::IdInUse => "malformed",
             Self::OverLimit { .. } => "over_limit",
-            Self::Key(KeyRefusal::Reused) => "key_reused",
+            Self::Start(StartRefusal::Reused) => "key_reused",
             Self::OtherRecord => "other_record",
             Self::Overloaded { .. } => "overloaded",
-            Self::Key(KeyRefusal::RecordFull) => "record_full",
-            Self::Key(KeyRefusal::RecordUnreachable) => "record_unreachable",
+            Self::Start(StartRefusal::Record(fault)) if fault.is_lack_of_room() => "record_full",
+            Self::Start(StartRefusal::Record(_)) => "record_unreachable",
             Self::ShuttingDown => "shutting_down",
         }
     }

@@ -1,6 +1,6 @@
 //! A running server: its ports, its background work and its shutdown.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures_util::{FutureExt, TryFutureExt};
@@ -11,7 +11,8 @@ use crate::access::{Access, PrivateTokens};
 use crate::bridge::{Backends, Bridge, Tenure};
 use crate::grpc::{self, InProcess, Tls};
 use crate::service::{Scope, Service};
-use crate::settings::DEFAULT_NAMESPACE;
+use crate::settings::{DEFAULT_NAMESPACE, IN_MEMORY};
+use crate::store::sqlite::Sqlite;
 use crate::{admin, background::Background, config::Config, telemetry::Observer};
 
 /// How long results and goodbyes may take to leave, on connections that may never close.
@@ -19,6 +20,12 @@ const CLOSING_WAIT: Duration = Duration::from_secs(2);
 
 /// How long callers get to learn of a shutdown and close their multiplexed streams.
 const CALLERS_WAIT: Duration = Duration::from_millis(500);
+
+/// How long turns that could move to the next process get to end in this one. There may be no next.
+const MOVING_DELAY: Duration = Duration::from_secs(1);
+
+/// How long such turns get to store what they have, when the other turns have run out of time.
+const MOVING_WAIT: Duration = Duration::from_millis(500);
 
 /// Each connection takes a file, and the usual soft limit is 1,024.
 const WANTED_FILES: u64 = 1 << 17;
@@ -28,6 +35,9 @@ pub struct Server {
     pub admin_address: SocketAddr,
     pub service: Arc<Service>,
     pub bridge: Bridge,
+    /// None with NATS, and for a store in memory.
+    pub data_folder: Option<PathBuf>,
+    store: Option<Sqlite>,
     /// Apart from the others, since it ends by itself when the server is closing.
     grpc: Background,
     background: Background,
@@ -55,6 +65,7 @@ impl Server {
         let anywhere = SocketAddr::from((std::net::Ipv4Addr::LOCALHOST, 0));
         (settings.listen, settings.admin_listen) = (anywhere, anywhere);
         (settings.nats, settings.tls_cert_file) = (None, None);
+        settings.data_dir = Some(IN_MEMORY.into());
         config.credentials.clear();
         let service = Service::embedded(&config, observer)?;
         let (access, tokens) = Access::private(&service);
@@ -73,7 +84,16 @@ impl Server {
         let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
 
         let mut background = Background::default();
+        let (store, data_folder) = match settings.nats {
+            Some(_) => (None, None),
+            None => service.open_store().map(|(store, folder)| (Some(store), folder))?,
+        };
+        if let Some(store) = &store {
+            background.keep("looks after the store", store.clone().keep_tidy());
+        }
         for namespace in service.namespaces.values() {
+            let settling = namespace.engine.clone();
+            background.keep("stores late results", async move { settling.keep_settling().await });
             let (dispatcher, engine) = (namespace.dispatcher.clone(), namespace.engine.clone());
             background.keep("ends waits for workers", async move { dispatcher.keep_time().await });
             background.keep("lets turns in", async move { engine.pace.keep().await });
@@ -82,7 +102,7 @@ impl Server {
             crate::cluster::join(&service, servers, &mut background).await?;
         }
         background
-            .keep("rereads secrets", keep_house(service.clone(), access.clone(), tls.clone()));
+            .keep("rereads secrets", reread_secrets(service.clone(), access.clone(), tls.clone()));
         background.keep(
             "serves the admin port",
             admin::serve(service.clone(), access.clone(), admin_listener),
@@ -110,7 +130,7 @@ impl Server {
             "serves the gRPC port",
             served.unwrap_or_else(|error| tracing::error!(%error, "the gRPC port failed")),
         );
-        Ok(Self { address, admin_address, service, bridge, grpc, background })
+        Ok(Self { address, admin_address, service, bridge, data_folder, store, grpc, background })
     }
 
     /// Waits until a task that the server needs has died.
@@ -121,7 +141,8 @@ impl Server {
         }
     }
 
-    /// Stops admitting, lets running turns finish, and ends every stream. When `hurry` is ready,
+    /// Stops admitting, lets running turns finish or move to the next process, and ends every stream.
+    /// When `hurry` is ready,
     /// what still runs is cancelled at once.
     pub async fn shut_down(mut self, hurry: impl Future<Output = ()>) {
         let Service { settings, phase, namespaces, quota, peers, tasks, callers, .. } =
@@ -131,11 +152,7 @@ impl Server {
                 peers.share_workers().await;
             }
         };
-        let running = || {
-            namespaces.values().any(|namespace| {
-                namespace.engine.running.count() + namespace.dispatcher.open_calls() > 0
-            })
-        };
+        let (running, has_successor) = (|| self.service.is_busy(), self.data_folder.is_some());
         phase.leaving.cancel();
         let drained = async {
             sleep(settings.shutdown_delay).await;
@@ -145,8 +162,17 @@ impl Server {
             // A turn that is on its way must be refused, which proves that it did not run. Had the
             // port closed, a proxy would answer 502, which proves nothing.
             let callers_left = timeout(CALLERS_WAIT, wait_while(|| !callers.is_empty()));
-            let _ =
-                tokio::join!(timeout(settings.drain_timeout, wait_while(running)), callers_left);
+            let turns_gone = async {
+                if timeout(settings.drain_timeout, drain(&self.service, has_successor))
+                    .await
+                    .is_err()
+                    && has_successor
+                {
+                    namespaces.values().for_each(|namespace| namespace.engine.running.hand_over());
+                    let _ = timeout(MOVING_WAIT, wait_while(running)).await;
+                }
+            };
+            let _ = tokio::join!(turns_gone, callers_left);
         };
         tokio::select! {
             () = drained => {}
@@ -163,7 +189,28 @@ impl Server {
         self.grpc.stop().await;
         tell_peers().await;
         self.background.stop().await;
+        if let Some(store) = self.store {
+            store.close().await;
+        }
     }
+}
+
+/// Returns when no turn is left. With a store on disk, turns are left to the next process as soon as
+/// they all can be.
+async fn drain(service: &Service, has_successor: bool) {
+    let _ = timeout(MOVING_DELAY, wait_while(|| service.is_busy())).await;
+    if has_successor {
+        let namespaces = || service.namespaces.values();
+        wait_while(|| {
+            namespaces().any(|namespace| {
+                !namespace.engine.running.can_all_move()
+                    || namespace.dispatcher.has_calls_that_cannot_move()
+            })
+        })
+        .await;
+        namespaces().for_each(|namespace| namespace.engine.running.hand_over());
+    }
+    wait_while(|| service.is_busy()).await;
 }
 
 async fn wait_while(condition: impl Fn() -> bool) {
@@ -182,18 +229,13 @@ fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     bind().with_context(|| format!("cannot listen on {address}"))
 }
 
-/// Picks up rotated secrets and frees expired keys.
-async fn keep_house(service: Arc<Service>, access: Arc<Access>, tls: Option<Arc<Tls>>) {
+/// Picks up rotated secrets.
+async fn reread_secrets(service: Arc<Service>, access: Arc<Access>, tls: Option<Arc<Tls>>) {
     let mut last_problem = None;
     loop {
         sleep(Duration::from_secs(1)).await;
         let (service, access, tls) = (service.clone(), access.clone(), tls.clone());
         let chores = tokio::task::spawn_blocking(move || {
-            service
-                .namespaces
-                .values()
-                .filter_map(|namespace| namespace.engine.record.get())
-                .for_each(|record| record.sweep());
             access.read_tokens().and(tls.map_or(Ok(()), |tls| tls.read_again(&service.settings)))
         });
         let problem = chores.await.ok().and_then(Result::err).map(|error| format!("{error:#}"));

@@ -12,7 +12,8 @@ BINARY = Path(os.environ.get("TOOLFAN_BIN") or ROOT / "target/release/toolfan").
 class Server(Process):
     """Ready when it returns. `flags` go to `toolfan serve`.
 
-    To restart one, end it and start another with `listen=old.address`.
+    To restart one, end it and start another with `listen=old.address`. A server on port 0 keeps
+    nothing, so give both the same `--data-dir` if the second is to know the first one's turns.
     """
 
     def __init__(self, *flags, listen="127.0.0.1:0", env=None):

@@ -73,7 +73,7 @@ impl Quota {
             turns: gauge(settings.max_turns, "max_turns"),
             bytes: gauge(settings.max_held_bytes, "max_held_bytes"),
             workers: gauge(settings.max_workers, "max_workers"),
-            record: gauge(settings.max_record_bytes, "max_record_bytes"),
+            record: gauge(settings.store_limits(100).record_bytes, "max_record_bytes"),
         }
     }
 }

@@ -9,6 +9,7 @@ mod serve;
 mod target;
 mod timeline;
 mod tools;
+mod writes;
 
 use std::io::{Read, Write};
 use std::{path::Path, process::ExitCode};
@@ -37,6 +38,10 @@ enum Command {
     Run(run::Args),
     /// List tools
     Tools(tools::Args),
+    /// List the writes in the ledger, newest first
+    Writes(writes::Args),
+    /// Say whether a write in doubt took effect
+    Resolve(writes::ResolveArgs),
     /// Offer an MCP server's tools as a worker
     Mcp(mcp::Args),
     /// Offer the backends of a config file as workers
@@ -63,6 +68,8 @@ pub fn main() -> ExitCode {
         Command::Tools(args) => block_on(None, "warn,toolfan_client::caller=error", |telemetry| {
             tools::list(args, telemetry)
         }),
+        Command::Writes(args) => block_on(None, "warn", |_| writes::list(args)),
+        Command::Resolve(args) => block_on(Some(1), "warn", |_| writes::resolve(args)),
         Command::Mcp(args) => block_on(Some(1), "info", |_| mcp::bridge(args)),
         Command::Backends(args) => block_on(None, "info", |_| mcp::backends(args)),
         Command::Watchdog => {
@@ -119,12 +126,31 @@ fn read_input(path: &Path) -> anyhow::Result<String> {
 
 /// Writes a line to stdout. A reader that has had enough is no error.
 fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    try_print(line).map(drop)
+}
+
+/// False if the reader has had enough.
+fn try_print(line: impl std::fmt::Display) -> anyhow::Result<bool> {
     match writeln!(std::io::stdout(), "{line}") {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write to standard output")
-        }
-        _ => Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to standard output"),
     }
+}
+
+/// Lines up the rows under their heading.
+fn table<const COLUMNS: usize>(
+    heading: [&str; COLUMNS],
+    mut rows: Vec<[String; COLUMNS]>,
+) -> String {
+    rows.insert(0, heading.map(String::from));
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; COLUMNS] = std::array::from_fn(width);
+    let line = |row: &[String; COLUMNS]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Prints JSON, indented.
@@ -134,8 +160,12 @@ fn print_json(json: &str) -> anyhow::Result<()> {
     print_verbatim_json(indented.as_deref().unwrap_or(json))
 }
 
-/// Prints JSON with the control characters that JSON itself allows escaped.
 fn print_verbatim_json(json: &str) -> anyhow::Result<()> {
+    print(escape_controls(json))
+}
+
+/// Escapes the control characters that JSON itself allows, since a terminal would obey them.
+fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
         match character {
@@ -143,7 +173,7 @@ fn print_verbatim_json(json: &str) -> anyhow::Result<()> {
             _ => escaped.push(character),
         }
     }
-    print(escaped)
+    escaped
 }
 
 /// A provider's format, as a flag's value.

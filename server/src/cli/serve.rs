@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+#[cfg(unix)]
+use tokio::signal::unix::{SignalKind, signal};
 use toolfan_client::shutdown_signal;
 
 use super::{block_on, print};
@@ -22,8 +24,17 @@ pub fn serve(args: Args, flags: Option<&clap::ArgMatches>) -> anyhow::Result<()>
     config.backends.complete(args.mcp_config.as_deref())?;
     block_on(config.settings.threads, "info", async |observer| {
         let (stop, exit_with_stdin) = (shutdown_signal(), config.settings.exit_with_stdin);
+        // A limit on the size of files must fail a write to the store, not end the process.
+        #[cfg(unix)]
+        let _handled = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
         let mut server = Server::start(config, observer).await?;
-        print(format_args!("listening on {}\nadmin on {}", server.address, server.admin_address))?;
+        let store = match (&server.data_folder, &server.service.settings.nats) {
+            (Some(folder), _) => folder.display().to_string(),
+            (None, Some(_)) => "JetStream".into(),
+            (None, None) => "memory, and lost at exit".into(),
+        };
+        let (address, admin_address) = (server.address, server.admin_address);
+        print(format_args!("listening on {address}\nadmin on {admin_address}\ndata in {store}"))?;
         let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
         tokio::select! {
             error = server.failure() => {

@@ -33,6 +33,10 @@ pub struct Remote {
 }
 
 impl Remote {
+    pub fn client(self) -> Client {
+        Client::new(self.server()).patience(PATIENCE)
+    }
+
     pub fn server(self) -> toolfan_client::Server {
         let mut server = toolfan_client::Server::from_env();
         server = self.server.into_iter().fold(server, |server, address| server.address(address));
@@ -71,7 +75,7 @@ impl Target {
         work: impl AsyncFnOnce(Client) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         if self.config.is_none() && self.mcp_config.is_none() && !self.demo {
-            return work(Client::new(self.remote.server()).patience(PATIENCE)).await;
+            return work(self.remote.client()).await;
         }
         let mut config = Config::load(self.config.as_deref(), None)?;
         config.settings.demo |= self.demo;

@@ -2,7 +2,7 @@
 
 use toolfan_proto::{Effect, ListToolsRequest, Tool};
 
-use super::{FormatName, print, print_json, target::Target};
+use super::{FormatName, print, print_json, table, target::Target};
 use crate::{catalog::tool_key, telemetry::Observer, text::printable};
 
 #[derive(clap::Args)]
@@ -41,11 +41,11 @@ pub async fn list(args: Args, observer: Observer) -> anyhow::Result<()> {
     }
     match format {
         Some(_) => print_json(&listed.tools_json),
-        None => print(table(&listed.tools)),
+        None => print(table_of(&listed.tools)),
     }
 }
 
-fn table(tools: &[Tool]) -> String {
+fn table_of(tools: &[Tool]) -> String {
     let row = |tool: &Tool| {
         let resources: Vec<_> = tool
             .resources
@@ -63,12 +63,5 @@ fn table(tools: &[Tool]) -> String {
             printable(tool.description.lines().next().unwrap_or_default(), 70),
         ]
     };
-    let heading = ["TOOL", "EFFECT", "TOUCHES", "DESCRIPTION"].map(String::from);
-    let rows: Vec<_> = std::iter::once(heading).chain(tools.iter().map(row)).collect();
-    let [names, effects, touched] = [0, 1, 2]
-        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let lines = rows.iter().map(|[name, effect, touches, about]| {
-        format!("{name:names$}  {effect:effects$}  {touches:touched$}  {about}")
-    });
-    lines.map(|line| line.trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+    table(["TOOL", "EFFECT", "TOUCHES", "DESCRIPTION"], tools.iter().map(row).collect())
 }

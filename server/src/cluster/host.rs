@@ -135,7 +135,7 @@ impl Host {
 
     pub fn confirm(&self, session: u64, write_ids: Vec<u64>) {
         if let Some(told) = self.told.get(&session) {
-            told.namespace.dispatcher.confirm(session, write_ids);
+            told.namespace.dispatcher.pass_confirms(session, write_ids);
         }
     }
 
@@ -153,6 +153,8 @@ impl Host {
         for notice in self.submitter.notices.take(waker) {
             let watched = |tag| self.guests.get(&tag).filter(|guest| guest.watched);
             let said = match notice {
+                // The peer claims its own writes.
+                Notice::Placed { .. } => None,
                 Notice::Granted { session } => Some((session, Says::Granted(true))),
                 Notice::Started { tag, .. } => {
                     watched(tag).map(|guest| (guest.session, Says::Started(guest.id)))

@@ -96,7 +96,7 @@ impl Mirror {
             while !channel.is_congested() {
                 let outgoing = connection.take(waker);
                 let is_idle = outgoing.is_empty();
-                let write_ids = [outgoing.confirms, connection.take_confirms()].concat();
+                let write_ids = [outgoing.confirms, connection.take_acknowledgements().0].concat();
                 if !write_ids.is_empty() {
                     let says = Says::Confirms(Confirms { write_ids });
                     channel.write(&Note { session, says: Some(says) });

@@ -1,11 +1,12 @@
 //! Replicas that act as one service, over NATS.
 //!
-//! Every two replicas keep a link, over which each lends the other its workers. Keyed turns and the
-//! holders of conversations are stored in JetStream.
+//! Every two replicas keep a link, over which each lends the other its workers. Keyed turns, the
+//! ledger and the holders of conversations are stored in JetStream.
 
 mod channel;
 mod connect;
 mod host;
+mod ledger;
 mod link;
 mod mirror;
 mod record;
@@ -24,15 +25,16 @@ use futures_util::{StreamExt, future::join_all};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use self::stream::{Room, Wanted};
 use self::table::{JetStream, Table};
-use self::{record::SharedRecord, roster::Roster, stream::Wanted};
+use self::{record::SharedRecord, roster::Roster};
 use crate::dispatch::{Holder, Holders};
 use crate::model::{ConversationId, Key, TurnName};
 use crate::{background::Background, engine::Peers, service::Service};
 
 /// How long a conversation's holders are remembered after its last turn.
 const CONVERSATION_AGE: Duration = Duration::from_secs(24 * 3600);
-const CONVERSATION_BYTES: usize = 64 << 20;
+const CONVERSATION_ROOM: Room = Room { first: 64 << 20, most: 64 << 20, spare: 0 };
 
 /// How long a new replica gives the others to introduce their workers.
 const INTRODUCTIONS: Duration = Duration::from_millis(200);
@@ -75,13 +77,14 @@ pub async fn join(
     for namespace in service.namespaces.values() {
         let record = Arc::new(SharedRecord::new(&jetstream, settings, namespace));
         namespace.engine.record.get_or_init(|| record.clone());
+        background.keep("trims the ledger", record.ledger.clone().keep_trimmed());
         records.push(record);
     }
     let conversations = Wanted::new(
         settings,
         "conversations",
-        CONVERSATION_AGE,
-        CONVERSATION_BYTES,
+        Some(CONVERSATION_AGE),
+        CONVERSATION_ROOM,
         DiscardPolicy::Old,
     );
     let conversations = Table::new(&jetstream, conversations);
@@ -159,8 +162,8 @@ impl Cluster {
 
 #[tonic::async_trait]
 impl Peers for Cluster {
-    fn replica(&self) -> &str {
-        &self.roster.replica
+    fn is_linked(&self, replica: &str) -> bool {
+        self.roster.peers().iter().any(|peer| peer == replica)
     }
 
     fn is_connected(&self) -> bool {
@@ -187,7 +190,7 @@ impl Peers for Cluster {
         let answer =
             self.ask(replica, &Question::IsWriting { namespace: namespace.into(), key }).await;
         // A replica that is only slow to answer still has its link.
-        answer.unwrap_or_else(|| self.roster.peers().iter().any(|peer| peer == replica))
+        answer.unwrap_or_else(|| self.is_linked(replica))
     }
 
     async fn load_holders(&self, conversation: ConversationId, holders: &Holders) {

@@ -18,7 +18,6 @@ use crate::{background::Background, service::Service};
 const BEACON: Duration = Duration::from_millis(500);
 
 pub struct Roster {
-    /// Random, so that a restarted process is another replica.
     pub replica: String,
     prefix: String,
     /// Each peer's link, with its epoch.
@@ -31,8 +30,7 @@ impl Roster {
         client: &Client,
         background: &mut Background,
     ) -> anyhow::Result<Arc<Self>> {
-        let (replica, prefix) =
-            (format!("{:016x}", rand::random::<u64>()), service.settings.nats_prefix.clone());
+        let (replica, prefix) = (service.replica.to_string(), service.settings.nats_prefix.clone());
         let roster = Arc::new(Self { replica, prefix, links: Mutex::default() });
         let packets = client.subscribe(roster.subject("link", &roster.replica)).await?;
         let beacons = client.subscribe(roster.subject("link", "all")).await?;

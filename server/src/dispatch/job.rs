@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 
 use toolfan_proto::Content;
 
-use super::{Affinity, EncodedCall};
+use super::{Affinity, EncodedCall, Receipt};
 use crate::catalog::{Listing, Verdicts};
 use crate::mailbox::Mailbox;
-use crate::model::{Ending, Trail};
+use crate::model::{Claim, Ending, Trail};
 
 /// Whoever submitted a job: a turn, or another replica.
 #[derive(Default)]
@@ -47,18 +47,26 @@ pub enum Notice {
         message: String,
         fraction: Option<f64>,
     },
+    /// The write has a worker, and is sent once this claim has been stored and the write released.
+    Placed {
+        tag: u64,
+        claim: Claim,
+    },
     /// Each ticket gets exactly one of this and the next two.
     Ended {
         tag: u64,
         ending: Ending,
         content: Vec<Content>,
         trail: Trail,
+        /// Set if its worker keeps the result until it is confirmed.
+        receipt: Option<Receipt>,
     },
     /// Only for another replica's write, which that replica will recall.
     StreamLost {
         tag: u64,
     },
-    /// Only for another replica's recall: the worker never began the write.
+    /// The worker never began a write that is not the dispatcher's own to send again: another replica's,
+    /// or one that an earlier attempt at the turn had sent.
     NeverArrived {
         tag: u64,
     },

@@ -3,8 +3,10 @@
 //! Nothing here waits for a peer: workers take their calls, and submitters their notices.
 
 mod affinity;
+mod claims;
 mod hedge;
 mod job;
+mod late;
 mod outgoing;
 mod placement;
 mod recall;
@@ -24,13 +26,15 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 pub use self::affinity::{Affinity, Holder, Holders};
+pub use self::claims::Receipt;
 pub use self::job::{Job, Notice, Submitter, TicketId};
+pub use self::late::LateResult;
 pub use self::outgoing::{CallEncoder, EncodedCall};
 pub use self::session::{Connection, Worker};
 pub use self::sharing::Guest;
 use self::state::{SessionKey, State};
 use crate::catalog::{Catalog, Definition, Listing};
-use crate::model::{Ending, Reach, Stop};
+use crate::model::{Ending, Gate, Reach, Stop};
 
 pub struct Dispatcher {
     state: Mutex<State>,
@@ -130,10 +134,34 @@ impl Dispatcher {
                 _ if ticket.recall.is_some() => Reach::Delivered,
                 _ if ticket.placements.iter().any(is_delivered) => Reach::Delivered,
                 Some(_) => Reach::NoWorker,
+                None if ticket.awaits_claim() => Reach::Held(Gate::Record),
                 None => Reach::NoSlot,
             };
             state.end(id.place, Ending::Stopped(stop, reach), Vec::new(), now);
         });
+    }
+
+    /// Withdraws a call that the next server process will see to. A write is not told to stop.
+    pub fn leave(&self, id: TicketId, now: Instant) {
+        self.update(|state| {
+            if let Some(ticket) = state.ticket(id) {
+                ticket.goes_on = ticket.job.tool.write;
+            }
+        });
+        self.withdraw(id, Stop::Shutdown, now);
+    }
+
+    /// Whether a call is with a worker, or waits for one, that could not hand its result to the next
+    /// server process.
+    pub fn has_calls_that_cannot_move(&self) -> bool {
+        let state = self.state.lock();
+        let stays =
+            |session: &state::Session| session.worker.stream_number == 0 || session.draining;
+        state.tickets.iter().any(|(_, ticket)| {
+            let awaited = ticket.witness.filter(|_| ticket.lane.is_some());
+            let keys = ticket.placements.iter().map(|(key, _)| *key).chain(awaited);
+            keys.filter_map(|key| state.sessions.get(key)).any(stays)
+        })
     }
 
     /// Ends waits, starts hedges and unlists abandoned tools, for as long as it is polled.

@@ -6,19 +6,23 @@ use bytes::Bytes;
 use prost::Message;
 use toolfan_proto::{Call, ServerFrame, duration, encoded::Encoded};
 
+use crate::model::LedgerId;
+
 /// The number of `ServerFrame.calls`.
 const CALLS_FIELD: u32 = 2;
 
 /// Room for a call's ids and time left, and for the cancels that share its frame.
 pub(super) const FRAME_MARGIN: usize = 64;
 
-/// The fields of a `Call` that concern recalls. Reading only these copies no input.
+/// The fields of a `Call` that say which write it is. Reading only these copies no input.
 #[derive(Message)]
-struct RecallFields {
+struct WriteFields {
     #[prost(fixed64, tag = "11")]
     write_id: u64,
     #[prost(uint64, tag = "12")]
     recall_from: u64,
+    #[prost(string, tag = "14")]
+    ledger_id: String,
 }
 
 /// A `Call` without the id and the time left, which belong to an attempt.
@@ -40,21 +44,25 @@ impl EncodedCall {
 
     /// The recall of this call, which was sent on the worker's stream of this number.
     pub(super) fn recall(&self, stream_number: u64) -> Self {
-        let Call { tool, toolset, .. } = self.decode();
-        Self::new(Call { tool, toolset, recall_from: stream_number, ..Call::default() })
+        let Call { tool, toolset, ledger_id, .. } = self.decode();
+        Self::new(Call { tool, toolset, ledger_id, recall_from: stream_number, ..Call::default() })
     }
 
     /// 0 unless another replica has given it one.
     pub(super) fn write_id(&self) -> u64 {
-        self.recall_fields().write_id
+        self.write_fields().write_id
     }
 
     pub(super) fn is_recall(&self) -> bool {
-        self.recall_fields().recall_from != 0
+        self.write_fields().recall_from != 0
     }
 
-    fn recall_fields(&self) -> RecallFields {
-        RecallFields::decode(&*self.0).expect("it was encoded here")
+    pub(super) fn ledger_id(&self) -> Option<LedgerId> {
+        LedgerId::parse(&self.write_fields().ledger_id)
+    }
+
+    fn write_fields(&self) -> WriteFields {
+        WriteFields::decode(&*self.0).expect("it was encoded here")
     }
 }
 

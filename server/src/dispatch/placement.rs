@@ -29,6 +29,12 @@ struct Prospects {
 impl State {
     /// Places a ticket that has no attempt under way, queues it, or ends it.
     pub fn place(&mut self, place: usize, now: Instant) {
+        self.place_on(place, None, now);
+    }
+
+    /// The ticket waits for the worker process `claimed`, if that could run it. A write that took any
+    /// free slot instead would need a new claim, and under load might never be sent.
+    pub fn place_on(&mut self, place: usize, claimed: Option<Arc<str>>, now: Instant) {
         if self.tickets[place].recall.is_some() {
             return self.place_recall(place, now);
         }
@@ -43,7 +49,8 @@ impl State {
                 }
             }
         };
-        let instance = holder.map(|holder| holder.instance);
+        let is_preference = holder.is_none() && claimed.is_some();
+        let instance = holder.map(|holder| holder.instance).or(claimed);
         let admits = |worker: &Arc<str>| instance.as_ref().is_none_or(|only| only == worker);
         // A worker that fails every call at once always has a free slot. So a read's last attempt
         // waits for another worker, if there is one.
@@ -52,6 +59,9 @@ impl State {
         let mut prospects = self.prospects(place, admits);
         if prospects.capable.is_none() && std::mem::take(&mut self.tickets[place].shuns_failed) {
             prospects = self.prospects(place, admits);
+        }
+        if prospects.capable.is_none() && is_preference {
+            return self.place(place, now);
         }
         let ticket = &mut self.tickets[place];
         ticket.witness = prospects.capable;
@@ -238,6 +248,9 @@ impl State {
             let ticket = &self.tickets[id.place];
             match (&ticket.lane, ticket.job.submitter.affinity.get()) {
                 _ if ticket.recall.is_some() => self.give_up_recall(id.place, now),
+                (None, _) if ticket.awaits_claim() => {
+                    self.free_kept_slot(id.place).into_iter().for_each(|key| self.refill(key));
+                }
                 _ if ticket.guest => {
                     let late = Ending::Stopped(Stop::CallDeadline, Reach::Delivered);
                     self.end(id.place, late, Vec::new(), now);

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::state::{Attempt, SessionKey, State};
-use super::{Connection, EncodedCall, Notice, TicketId, Worker};
+use super::{Connection, Dispatcher, EncodedCall, Job, Notice, TicketId, Worker};
+use crate::model::Claim;
 
 /// How long a write waits for its worker to return. After a silent break, the worker may notice a few
 /// seconds later than the server does.
@@ -21,6 +22,32 @@ pub(super) struct Recall {
     instance: Arc<str>,
     pub write_id: u64,
     pub call: EncodedCall,
+    /// Set for a write that an earlier attempt at the turn sent: its worker is waited for at least until
+    /// then. Such a ticket has no input, and cannot be sent afresh.
+    inherited: Option<Instant>,
+}
+
+impl Dispatcher {
+    /// Asks after a write that an earlier attempt at the turn claimed.
+    pub fn recall(
+        &self,
+        job: Job,
+        claim: Claim,
+        deadline: Instant,
+        waits_until: Instant,
+    ) -> TicketId {
+        let Claim { write_id, instance, stream_number, worker } = claim;
+        let (call, now) = (job.call.recall(stream_number), Instant::now());
+        self.update(|state| {
+            let id = state.issue(job, deadline, false);
+            let (ticket, inherited) = (&mut state.tickets[id.place], Some(waits_until));
+            ticket.recall = Some(Box::new(Recall { instance, write_id, call, inherited }));
+            ticket.trail.attempts = 1;
+            (ticket.trail.first_delivered, ticket.trail.worker) = (Some(now), Some(worker));
+            state.place(id.place, now);
+            id
+        })
+    }
 }
 
 impl State {
@@ -33,7 +60,7 @@ impl State {
     ) {
         let mut attempts = Vec::from_iter(attempts);
         attempts.sort_unstable_by_key(|(id, _)| *id);
-        for (id, Attempt { ticket, delivered, write_id }) in attempts {
+        for (id, Attempt { ticket, delivered, write_id, .. }) in attempts {
             match ticket {
                 Some(place) if delivered => self.lose(place, id, write_id, session, now),
                 Some(place) => self.recover(place, id, None, Vec::new(), now),
@@ -57,6 +84,7 @@ impl State {
             let session = &mut self.sessions[old];
             session.draining = true;
             session.unsent.clear();
+            session.kept_slots = 0;
             session.wake();
             let (attempts, worker) =
                 (std::mem::take(&mut session.attempts), session.worker.clone());
@@ -86,7 +114,7 @@ impl State {
         }
         ticket.recall.get_or_insert_with(|| {
             let call = ticket.job.call.recall(worker.stream_number);
-            Box::new(Recall { instance: worker.instance.clone(), write_id, call })
+            Box::new(Recall { instance: worker.instance.clone(), write_id, call, inherited: None })
         });
         ticket.placements.clear();
         ticket.failed_on.push(session);
@@ -97,7 +125,7 @@ impl State {
     pub fn place_recall(&mut self, place: usize, now: Instant) {
         let ticket = &self.tickets[place];
         let id = TicketId { sequence: ticket.sequence, place };
-        let Some(Recall { instance, .. }) = ticket.recall.as_deref() else { return };
+        let Some(Recall { instance, inherited, .. }) = ticket.recall.as_deref() else { return };
         let returned = self.sessions.iter().filter(|(_, session)| {
             let worker = &session.worker;
             worker.instance == *instance && worker.stream_number > 0 && !session.has_failed(ticket)
@@ -109,7 +137,7 @@ impl State {
                 self.assign(place, key);
             }
             None if self.awaiting_return.insert(id) => {
-                self.set_alarm(place, Some(now + RETURN_WAIT));
+                self.set_alarm(place, Some(now + RETURN_WAIT).max(*inherited));
             }
             None => {}
         }
@@ -136,8 +164,14 @@ impl State {
     /// The worker has proved that the write did not begin, so it is as if it had never been sent.
     pub fn send_afresh(&mut self, place: usize, now: Instant) {
         let ticket = &mut self.tickets[place];
-        ticket.recall = None;
         ticket.placements.clear();
+        let recall = ticket.recall.take();
+        if ticket.guest || recall.is_some_and(|recall| recall.inherited.is_some()) {
+            let tag = ticket.job.tag;
+            return self.end_with(place, now, |_| Notice::NeverArrived { tag });
+        }
+        // The worker has barred its old `write_id`.
+        ticket.claimed = None;
         ticket.forget_delivery();
         self.place(place, now);
     }
@@ -155,10 +189,5 @@ impl Connection {
                 state.lose(place, id, attempt.write_id, (lost, &worker), Instant::now());
             }
         });
-    }
-
-    /// The writes that the worker may forget. They are in no hurry, and wake nobody.
-    pub fn take_confirms(&self) -> Vec<u64> {
-        self.dispatcher.update(|state| state.sessions[self.key].take_confirms())
     }
 }

@@ -40,10 +40,11 @@ impl State {
         }
     }
 
-    /// False if no session could run the ticket, or if only the holder of its state may.
+    /// False if no session could run the ticket, or if it waits for one worker process.
     fn find_witness(&mut self, place: usize) -> bool {
         let ticket = &mut self.tickets[place];
-        let route = self.routes.get(&ticket.job.tool.key).filter(|_| !ticket.job.tool.stateful);
+        let is_bound = ticket.job.tool.stateful || matches!(ticket.lane, Some((_, Some(_))));
+        let route = self.routes.get(&ticket.job.tool.key).filter(|_| !is_bound);
         let keys = route.map_or(&[][..], |route| &route.sessions);
         // Tickets begin at different sessions, so that no one change matters to them all again.
         let (earlier, later) = keys.split_at(ticket.sequence as usize % keys.len().max(1));

@@ -10,8 +10,8 @@ use toolfan_proto::{CallResult, Progress};
 
 use super::outgoing::{Delivery, FRAME_MARGIN, Outgoing};
 use super::sharing::TURNED_AWAY;
-use super::state::{Session, SessionKey, State};
-use super::{Dispatcher, Notice};
+use super::state::{Attempt, Session, SessionKey, State};
+use super::{Dispatcher, LateResult, Notice, Receipt};
 use crate::model::Ending;
 use crate::{catalog::Definition, text::clip};
 
@@ -53,8 +53,10 @@ impl Dispatcher {
                 offers: Default::default(),
                 attempts: Default::default(),
                 unsent: Default::default(),
+                kept_slots: 0,
                 cancels: Vec::new(),
                 confirms: Vec::new(),
+                noted: Vec::new(),
                 sender: None,
                 draining: false,
                 sharing: Default::default(),
@@ -143,7 +145,8 @@ impl Connection {
                 state.deliver(self.key, budget, &mut outgoing);
             }
             let session = &mut state.sessions[self.key];
-            outgoing.release = session.unsent.is_empty() && session.sharing.release();
+            let needs_grants = !session.unsent.is_empty() || session.kept_slots > 0;
+            outgoing.release = !needs_grants && session.sharing.release();
             outgoing.drained = session.draining && session.attempts.is_empty();
             session.sender = Some(sender.clone());
             outgoing
@@ -283,20 +286,23 @@ impl State {
             }
             _ => None,
         };
-        session.confirms.extend(attempt.iter().map(|it| it.write_id).filter(|id| *id != 0));
-        let Some(place) = attempt.and_then(|attempt| attempt.ticket) else {
+        let receipt = |write_id| Receipt { key, session: session.id, write_id };
+        let Some(Attempt { ticket: Some(place), write_id, .. }) = attempt else {
             self.ignored_results += 1;
+            // The write was told to stop, so an error may only mean that it did so half way.
+            let says_how = result.never_arrived || !(result.is_error || result.outcome_unknown);
+            if let Some(orphan) = attempt.and_then(|it| it.orphaned_write).filter(|_| says_how) {
+                let (write, receipt, has_content) = (orphan.0, receipt(orphan.1), true);
+                self.late.push(LateResult { write, result, has_content, receipt, is_offer: false });
+            }
             return;
         };
         let ticket = &mut self.tickets[place];
-        if result.never_arrived && ticket.recall.is_some() {
+        if result.never_arrived && (write_id != 0 || ticket.job.call.write_id() != 0) {
             return self.send_afresh(place, now);
         }
-        if result.never_arrived && ticket.guest && ticket.job.call.is_recall() {
-            ticket.placements.clear();
-            let tag = ticket.job.tag;
-            return self.end_with(place, now, |_| Notice::NeverArrived { tag });
-        }
+        // A worker that gives a write up here may be running it for another stream.
+        ticket.receipt = (write_id != 0 && !result.outcome_unknown).then(|| receipt(write_id));
         if result.outcome_unknown {
             let (session, instance) = (session.id, session.worker.instance.clone());
             return self.recover(place, id, Some((session, &instance)), result.content, now);

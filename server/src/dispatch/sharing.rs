@@ -104,7 +104,7 @@ impl Dispatcher {
     /// deadline: half a write is worse than a late one, and that replica may yet recall it.
     pub fn abandon(&self, id: TicketId, now: Instant) {
         let goes_on = self.update(|state| {
-            let ticket = state.tickets.get(id.place).filter(|it| it.sequence == id.sequence)?;
+            let ticket = state.ticket(id)?;
             let deadline = ticket.deadline;
             (ticket.job.tool.write && ticket.trail.attempts > 0)
                 .then(|| state.set_alarm(id.place, Some(deadline)))
@@ -115,10 +115,10 @@ impl Dispatcher {
     }
 
     /// Passes another replica's confirms on to the worker.
-    pub fn confirm(&self, session: u64, write_ids: Vec<u64>) {
+    pub fn pass_confirms(&self, session: u64, write_ids: Vec<u64>) {
         self.update(|state| {
-            if let Some((_, known)) = state.sessions.iter_mut().find(|(_, it)| it.id == session) {
-                known.confirms.extend(write_ids);
+            if let Some(key) = state.key_of(session) {
+                state.sessions[key].confirms.extend(write_ids);
             }
         });
     }

@@ -8,13 +8,15 @@ use slab::Slab;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::claims::Claimed;
 use super::hedge::Hedging;
+use super::late::LateResults;
 use super::outgoing::FRAME_MARGIN;
 use super::recall::Recall;
 use super::sharing::Sharing;
-use super::{Job, Notice, TicketId, Worker};
+use super::{Job, Notice, Receipt, TicketId, Worker};
 use crate::catalog::{Definition, Listing};
-use crate::model::{Ending, Trail};
+use crate::model::{Ending, LedgerId, Trail};
 
 /// Issued by the server, since workers may share a name and one may have two streams.
 pub(super) type SessionKey = usize;
@@ -33,6 +35,7 @@ pub(super) struct State {
     pub counter: u64,
     pub worker_wait: Duration,
     pub ignored_results: u64,
+    pub late: LateResults,
     #[cfg(test)]
     pub sessions_looked_at: usize,
 }
@@ -70,8 +73,11 @@ pub(super) struct Session {
     /// Each takes a slot, from when it is placed until the worker answers it.
     pub attempts: FxHashMap<u64, Attempt>,
     pub unsent: VecDeque<u64>,
+    /// How many of the attempts are writes that wait for their claims.
+    pub kept_slots: usize,
     pub cancels: Vec<u64>,
     pub confirms: Vec<u64>,
+    pub noted: Vec<u64>,
     pub sender: Option<Waker>,
     pub draining: bool,
     pub sharing: Sharing,
@@ -83,6 +89,14 @@ pub(super) struct Attempt {
     pub delivered: bool,
     /// What the worker keeps it under. 0 unless it is this replica's write, on a worker that does.
     pub write_id: u64,
+    /// For a write that nobody waits for: its row, and the `write_id` that it was sent with.
+    pub orphaned_write: Option<Box<(LedgerId, u64)>>,
+}
+
+impl Attempt {
+    pub fn new(place: usize, write_id: u64) -> Self {
+        Self { ticket: Some(place), delivered: false, write_id, orphaned_write: None }
+    }
 }
 
 pub(super) struct Ticket {
@@ -106,9 +120,17 @@ pub(super) struct Ticket {
     /// Placed by another replica, which alone decides where it goes next.
     pub guest: bool,
     pub recall: Option<Box<Recall>>,
+    pub claimed: Option<Claimed>,
+    pub receipt: Option<Receipt>,
+    /// Its worker is not told to stop when the ticket ends.
+    pub goes_on: bool,
 }
 
 impl Ticket {
+    pub fn awaits_claim(&self) -> bool {
+        self.claimed.as_ref().is_some_and(|claimed| !claimed.is_stored)
+    }
+
     /// Takes back an attempt that was counted as delivered, and did not reach the worker after all.
     pub fn forget_delivery(&mut self) {
         self.trail.attempts = self.trail.attempts.saturating_sub(1);
@@ -138,7 +160,7 @@ impl Session {
 
     pub fn has_room(&self) -> bool {
         let untaken = self.worker.slots.saturating_sub(self.attempts.len());
-        !self.draining && self.sharing.has_room(untaken, self.unsent.len())
+        !self.draining && self.sharing.has_room(untaken, self.unsent.len() + self.kept_slots)
     }
 
     /// Whether the worker's definition admits the call. One that is less harmless than the
@@ -176,6 +198,11 @@ impl State {
         self.counter
     }
 
+    /// None if it has ended.
+    pub fn ticket(&mut self, id: TicketId) -> Option<&mut Ticket> {
+        self.tickets.get_mut(id.place).filter(|ticket| ticket.sequence == id.sequence)
+    }
+
     pub fn issue(&mut self, job: Job, deadline: Instant, guest: bool) -> TicketId {
         let sequence = self.next_number();
         let place = self.tickets.insert(Ticket {
@@ -192,6 +219,9 @@ impl State {
             alarm: None,
             guest,
             recall: None,
+            claimed: None,
+            receipt: None,
+            goes_on: false,
         });
         TicketId { sequence, place }
     }
@@ -229,16 +259,19 @@ impl State {
     /// Gives the ticket a slot of the session.
     pub fn assign(&mut self, place: usize, key: SessionKey) {
         self.dequeue(place);
-        let id = self.next_number();
-        let (ticket, session) = (&mut self.tickets[place], &mut self.sessions[key]);
-        ticket.placements.push((key, id));
-        let is_kept = ticket.job.tool.write && !ticket.guest && session.worker.stream_number > 0;
-        let write_id = match &ticket.recall {
-            Some(recall) => recall.write_id,
-            None if is_kept => rand::random_range(1..=u64::MAX),
-            None => 0,
+        let ticket = &self.tickets[place];
+        let write_id = match (&ticket.recall, self.stored_claim(place, key)) {
+            (Some(recall), _) => recall.write_id,
+            (None, Some(write_id)) if self.sessions[key].worker.stream_number > 0 => write_id,
+            (None, None) if ticket.job.tool.write && !ticket.guest => {
+                return self.claim(place, key);
+            }
+            (None, _) => 0,
         };
-        session.attempts.insert(id, Attempt { ticket: Some(place), delivered: false, write_id });
+        let id = self.next_number();
+        let session = &mut self.sessions[key];
+        self.tickets[place].placements.push((key, id));
+        session.attempts.insert(id, Attempt::new(place, write_id));
         session.unsent.push_back(id);
         session.wake();
     }
@@ -251,24 +284,30 @@ impl State {
         content: Vec<toolfan_proto::Content>,
         now: Instant,
     ) {
-        let tag = self.tickets[place].job.tag;
-        self.end_with(place, now, |trail| Notice::Ended { tag, ending, content, trail });
+        let (tag, receipt) = (self.tickets[place].job.tag, self.tickets[place].receipt);
+        self.end_with(place, now, |trail| Notice::Ended { tag, ending, content, trail, receipt });
     }
 
     pub fn end_with(&mut self, place: usize, now: Instant, notice: impl FnOnce(Trail) -> Notice) {
         self.dequeue(place);
         self.set_alarm(place, None);
-        let Ticket { job, sequence, mut trail, placements, orphaned_at, .. } =
+        let kept = self.tickets[place].awaits_claim().then(|| self.free_kept_slot(place)).flatten();
+        let Ticket { job, sequence, mut trail, placements, orphaned_at, goes_on, claimed, .. } =
             self.tickets.remove(place);
+        kept.into_iter().for_each(|key| self.refill(key));
         self.awaiting_return.remove(&TicketId { sequence, place });
         trail.without_worker += orphaned_at.map_or(Duration::ZERO, |since| now - since);
+        trail.unclaimed +=
+            claimed.filter(|it| !it.is_stored).map_or(Duration::ZERO, |it| now - it.since);
         job.submitter.notices.post(notice(trail));
         for (key, id) in placements {
             let session = &mut self.sessions[key];
             match session.attempts.get_mut(&id) {
                 Some(attempt) if attempt.delivered => {
                     attempt.ticket = None;
-                    session.cancels.push(id);
+                    let write_id = attempt.write_id.max(job.call.write_id());
+                    attempt.orphaned_write = job.call.ledger_id().map(|row| (row, write_id).into());
+                    session.cancels.extend((!goes_on).then_some(id));
                 }
                 _ => {
                     session.attempts.remove(&id);

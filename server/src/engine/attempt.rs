@@ -1,15 +1,20 @@
 //! One request for a turn, from its arrival to its answer.
 
-use tokio::sync::oneshot;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
 use toolfan_proto::{TurnResult, turn_event::Event};
 
 use super::context::Context;
 use super::driver::Driver;
 use super::registry::{Canceller, Presence};
-use super::{Source, Watcher, calls, feed, opening, startup};
+use super::{Engine, Source, Watcher, calls, feed, opening, startup};
 use crate::format::{ModelTurn, ToolCall};
 use crate::refusal::Refusal;
 use crate::turn::{Halted, KeyUse, Start};
+
+/// None if the turn has been left to the next server process, so that its caller must send it again.
+pub type End = Option<Result<TurnResult, Refusal>>;
 
 /// Nothing runs until it is given a way to be heard: [`Attempt::result`] or [`Attempt::detach`].
 pub struct Attempt(Box<Unstarted>);
@@ -22,7 +27,8 @@ struct Unstarted {
 
 impl Attempt {
     pub(super) fn new(context: Context, source: Source) -> Self {
-        let presence = context.engine.running.enter(context.own_id, context.key);
+        let presence =
+            context.engine.running.enter(context.own_id, context.key, context.options.viewer);
         Self(Box::new(Unstarted { context, presence, source }))
     }
 
@@ -31,14 +37,16 @@ impl Attempt {
     }
 
     /// Runs the turn. Dropping this future stops a turn that has no key, and lets one with a key
-    /// go on. None if the turn's task failed, so that nothing is known of its calls.
-    pub async fn result(self) -> Option<Result<TurnResult, Refusal>> {
+    /// go on.
+    pub async fn result(self) -> End {
         if self.0.context.key.is_none() {
-            return Some(self.run(None).await);
+            return self.run(None).await.transpose();
         }
-        let (engine, (answer, answered)) = (self.0.context.engine.clone(), oneshot::channel());
-        engine.spawn(async move { drop(answer.send(self.run(None).await)) });
-        answered.await.ok()
+        let engine = self.0.context.engine.clone();
+        let mut keyed = Outliving { engine, run: Some(Box::pin(self.run(None))) };
+        let end = keyed.run.as_mut()?.await;
+        keyed.run = None;
+        end.transpose()
     }
 
     /// Runs the turn in a task of its own, so that deadlines pass even while the watcher does not
@@ -53,12 +61,14 @@ impl Attempt {
                 end = self.run(Some(&watcher)) => end,
             };
             ended(end.as_ref().err());
-            watcher.send(end.map(Event::Result), Some(permit));
+            if let Some(end) = end.transpose() {
+                watcher.send(end.map(Event::Result), Some(permit));
+            }
         });
     }
 
-    /// An accepted turn always ends with one result for each call.
-    async fn run(self, watcher: Option<&Watcher>) -> Result<TurnResult, Refusal> {
+    /// An accepted turn always ends with one result for each call, here or in the next process.
+    async fn run(self, watcher: Option<&Watcher>) -> Result<Option<TurnResult>, Refusal> {
         let Unstarted { context, presence, source } = *self.0;
         let mut driver = Driver::new(&context, presence, watcher);
         match source {
@@ -77,6 +87,20 @@ impl Attempt {
             }
         }
         Ok(driver.finish().await)
+    }
+}
+
+/// A turn that gets a task of its own only if its caller leaves before it has ended.
+struct Outliving {
+    engine: Arc<Engine>,
+    run: Option<BoxFuture<'static, Result<Option<TurnResult>, Refusal>>>,
+}
+
+impl Drop for Outliving {
+    fn drop(&mut self) {
+        if let Some(run) = self.run.take().filter(|_| !std::thread::panicking()) {
+            self.engine.spawn(async move { drop(run.await) });
+        }
     }
 }
 
@@ -103,16 +127,24 @@ impl Driver<'_> {
 
     /// Finds out whether the turn is new or a repeat.
     pub(super) async fn use_key(&mut self, halted: Option<Halted>) -> Result<Start, Refusal> {
-        let Some(key) = self.context.key else { return Ok(Start::Alone) };
+        let (context, plans) = (self.context, self.calls.steps.iter().map(|step| &step.plan));
         let began = tokio::time::Instant::now();
-        let opening = opening::Opening {
-            context: self.context,
-            inbox: self.inbox(),
-            key,
-            key_use: KeyUse::of(self.calls.steps.iter().map(|step| &step.plan), halted),
-            fingerprint: self.calls.fingerprint(self.context),
+        let (start, earlier) = match context.key {
+            Some(key) => {
+                let key_use = KeyUse::of(plans, halted);
+                let (fingerprint, size) = self.calls.take_fingerprint(context);
+                if key_use != KeyUse::Take && size > 1024 {
+                    context.permit.charge(size);
+                }
+                let opening =
+                    opening::Opening { context, inbox: self.inbox(), key, key_use, fingerprint };
+                self.alongside(Box::pin(opening.open())).await?
+            }
+            None if self.calls.steps.iter().any(|step| step.plan.write && step.work.is_some()) => {
+                self.alongside(Box::pin(opening::open_unkeyed(context))).await?
+            }
+            None => return Ok(Start::Alone),
         };
-        let (start, earlier) = self.alongside(Box::pin(opening.open())).await?;
         self.tie_to(earlier);
         let waiting = self.calls.steps.iter_mut().filter(|step| step.ready.is_none());
         waiting.for_each(|step| step.key_wait = began.elapsed());

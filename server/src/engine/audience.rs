@@ -16,6 +16,8 @@ pub enum News {
     Accepted(TurnId),
     Live(Event),
     Told(CallId, CallReply),
+    /// The leader has left the turn to the next server process.
+    HandedOver,
 }
 
 pub type Joiner = mpsc::Sender<News>;
@@ -59,6 +61,10 @@ impl<'a> Audience<'a> {
         }
         self.joiners.retain(|known| !known.is_closed());
         self.joiners.push(joiner);
+    }
+
+    pub fn tell_of_handover(&self) {
+        self.joiners.iter().for_each(|joiner| drop(joiner.try_send(News::HandedOver)));
     }
 
     /// Passes on that a call has started or made progress.

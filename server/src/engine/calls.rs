@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use toolfan_proto::{Format, turn_request::Turn};
 
 use super::context::Context;
+use super::fingerprint::{Fingerprint, Transcript};
 use super::planner::Planner;
 use super::step::{self, Step, Written};
-use super::{fingerprint, suggestions::Suggestions};
+use super::suggestions::Suggestions;
 use crate::format::{self, ModelTurn, ReadTurnError, ToolCall};
 use crate::model::CallId;
 use crate::reply::{Budget, Part};
@@ -25,7 +26,7 @@ pub struct Calls {
     pub steps: Vec<Step>,
     pub parts: Vec<Part>,
     /// Of the blocks so far, if the turn has a key.
-    digest: Option<Box<blake3::Hasher>>,
+    transcript: Transcript,
     least_response: usize,
     suggestions: Suggestions,
 }
@@ -88,11 +89,11 @@ impl Calls {
     ) -> Result<Unplanned, Refusal> {
         let (limit, first_block) = (context.settings().max_calls, self.blocks.len());
         let room = limit.saturating_sub(self.steps.len());
+        if context.key.is_some() {
+            self.transcript.add(&blocks);
+        }
         let mut calls = Vec::with_capacity(blocks.len().min(room));
         for (index, block) in (first_block..).zip(&mut blocks) {
-            if context.key.is_some() {
-                fingerprint::add_block(self.digest.get_or_insert_default(), block);
-            }
             let before = calls.len();
             step::expand(block, index, &context.options, room - before, &mut calls);
             if calls.len() > room {
@@ -151,11 +152,9 @@ impl Calls {
         }
     }
 
-    /// Equal for two attempts with the same calls. The credential's tools count too, since one that
-    /// allows other tools must not get this turn's results.
-    pub fn fingerprint(&self, context: &Context) -> blake3::Hash {
-        let mut digest = self.digest.as_deref().cloned().unwrap_or_default();
-        digest.update(context.grant.digest.as_bytes());
-        digest.update(&(self.steps.len() as u64).to_le_bytes()).finalize()
+    /// To be taken once, when the turn is whole. Returns too how much it holds until it is worked out.
+    pub fn take_fingerprint(&mut self, context: &Context) -> (Fingerprint, usize) {
+        let (size, transcript) = (self.transcript.size(), std::mem::take(&mut self.transcript));
+        (transcript.into_fingerprint(context.grant.clone(), self.steps.len()), size)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use toolfan_proto::TurnOptions;
+use toolfan_proto::{Position, TurnOptions};
 
 use super::{Arrival, Engine, options::Options};
 use crate::admission::Permit;
@@ -40,6 +40,18 @@ impl Context {
 
     pub fn settings(&self) -> &Settings {
         &self.engine.process.settings
+    }
+
+    /// Writes `Call.idempotency_key`, which is the same on every attempt at a call, and different for
+    /// every call.
+    pub fn write_call_key(&self, position: Position, text: &mut String) {
+        let key = self.key.map_or(self.own_id.to_bytes(), |key| key.to_bytes());
+        text.clear();
+        text.push_str(const_hex::Buffer::<16>::new().format(&key));
+        for number in [Some(position.call), position.invocation].into_iter().flatten() {
+            text.push('-');
+            text.push_str(itoa::Buffer::new().format(number));
+        }
     }
 
     /// Whether both the credential and the turn's options allow the tool with this key.

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, Waker};
 
 use tokio::time::{Instant, Sleep};
@@ -12,7 +13,7 @@ use super::registry::{Inbox, Presence, Signal};
 use super::{Watcher, attachments, report};
 use super::{calls::Calls, context::Context, opening::Tie, outbox::Outbox, replies::Replies};
 use crate::dispatch::Notice;
-use crate::model::{CallId, Ending, Reach, Stop, TurnId, TurnName};
+use crate::model::{CallId, Ending, LedgerId, Reach, Stop, TurnId, TurnName};
 use crate::reply;
 use crate::turn::{Action, Event, Start, Turn};
 
@@ -89,6 +90,7 @@ impl<'a> Driver<'a> {
         if self.machine.has_run_calls() {
             report::open_spans(first, &mut self.calls, self.context);
         }
+        self.presence.inbox.can_move.store(self.context.key.is_some(), Relaxed);
     }
 
     /// Forgets every call and every early result.
@@ -121,17 +123,20 @@ impl<'a> Driver<'a> {
         .await
     }
 
-    /// Runs a sealed turn to its end.
-    pub async fn finish(&mut self) -> TurnResult {
+    /// Runs a sealed turn to its end. None if it is left to the next server process.
+    pub async fn finish(&mut self) -> Option<TurnResult> {
         poll_fn(|task| {
             self.advance(task);
-            if self.machine.is_over() { Poll::Ready(()) } else { Poll::Pending }
+            let is_done = self.machine.is_over() || self.machine.can_leave();
+            if is_done { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
-        let (context, turn_id) = (self.context, self.turn_id());
-        if let Tie::Log(journal) = std::mem::take(&mut self.tie) {
-            journal.close_in_background();
+        if !self.machine.is_over() {
+            self.hand_over();
+            return None;
         }
+        let (context, turn_id) = (self.context, self.turn_id());
+        self.untie();
         if let Some(conversation) = self.outbox.conversation.take() {
             Box::pin(conversation.save(context)).await;
         }
@@ -144,7 +149,21 @@ impl<'a> Driver<'a> {
         let Calls { format, blocks, parts, .. } = &mut self.calls;
         let result = reply::build(*format, blocks, parts, context.options.budget);
         let (elapsed, trace_id) = (Some(duration(self.report_end(turn_id))), context.trace.id());
-        TurnResult { turn_id: turn_id.to_string(), elapsed, trace_id, ..result }
+        Some(TurnResult { turn_id: turn_id.to_string(), elapsed, trace_id, ..result })
+    }
+
+    fn hand_over(&mut self) {
+        let (dispatcher, now) = (&self.context.engine.dispatcher, Instant::now());
+        let tickets = self.calls.steps.iter_mut().rev().filter_map(|step| step.ticket.take());
+        tickets.for_each(|ticket| dispatcher.leave(ticket, now));
+        self.presence.leave().into_iter().for_each(|signal| self.receive(signal, now));
+        self.audience.tell_of_handover();
+    }
+
+    fn untie(&mut self) {
+        if let Tie::Log(journal) = std::mem::take(&mut self.tie) {
+            journal.close_in_background();
+        }
     }
 
     /// A repeat takes on the id of the first attempt.
@@ -175,10 +194,13 @@ impl<'a> Driver<'a> {
             let now = Instant::now();
             self.gather_events(task, now);
             let mut expects_more = false;
-            while let Some(action) = self.machine.next_action(now) {
+            while let Some(action) = self.machine.next_action() {
                 expects_more |= self.perform(action, now);
             }
-            self.outbox.submit(&mut self.calls, self.context, now);
+            expects_more |= self.outbox.submit(self.turn_id(), &mut self.calls, self.context, now);
+            if !expects_more && let Some(action) = self.machine.due_entry(now) {
+                expects_more = self.perform(action, now);
+            }
             let mut is_due = |tick| poll_timer(&mut self.timer, tick, task).is_ready();
             if !expects_more && !self.machine.next_tick().is_some_and(&mut is_due) {
                 return;
@@ -188,7 +210,7 @@ impl<'a> Driver<'a> {
 
     fn gather_events(&mut self, task: &mut task::Context, now: Instant) {
         // Stops come first, so that nothing else starts a call of a turn that has been stopped.
-        for signal in self.presence.inbox.take(task.waker()) {
+        for signal in self.presence.inbox.signals.take(task.waker()) {
             self.receive(signal, now);
         }
         for notice in self.outbox.notices(task.waker()) {
@@ -206,6 +228,9 @@ impl<'a> Driver<'a> {
     fn receive(&mut self, signal: Signal, now: Instant) {
         match signal {
             Signal::Stop(stop) => self.machine.handle(Event::Stop(stop), now),
+            // An attempt that has joined another leaves when that one does.
+            Signal::Leave if matches!(self.tie, Tie::Leader(..)) => {}
+            Signal::Leave => self.machine.handle(Event::Leave, now),
             Signal::Joined(joiner) => {
                 self.audience.add(joiner, &self.calls);
                 self.outbox.watch();
@@ -233,14 +258,22 @@ impl<'a> Driver<'a> {
                     position,
                 })
             }
-            Notice::Ended { tag, ending, content, trail } => {
+            Notice::Placed { tag, claim } => {
+                return self.machine.handle(Event::Placed(CallId(tag as u32), claim), now);
+            }
+            Notice::NeverArrived { tag } => {
+                calls.steps[tag as usize].ticket = None;
+                return self.machine.handle(Event::NeverArrived(CallId(tag as u32)), now);
+            }
+            Notice::Ended { tag, ending, content, trail, receipt } => {
                 let step = &mut calls.steps[tag as usize];
+                if receipt.is_some() {
+                    step.notes().receipt = receipt;
+                }
                 (step.ticket, step.returned, step.trail) = (None, content, trail);
                 return self.machine.handle(Event::Ended(CallId(tag as u32), ending), now);
             }
-            Notice::StreamLost { .. } | Notice::NeverArrived { .. } | Notice::Granted { .. } => {
-                return;
-            }
+            Notice::StreamLost { .. } | Notice::Granted { .. } => return,
         };
         self.audience.show(event, calls);
     }
@@ -262,6 +295,10 @@ impl<'a> Driver<'a> {
                             let ending = self.calls.steps[call].offer(reply);
                             self.machine.handle(Event::LeaderTold(call, ending), now);
                         }
+                        Some(News::HandedOver) => {
+                            self.tie = Tie::None;
+                            return self.machine.handle(Event::Leave, now);
+                        }
                         None => return self.machine.handle(Event::LeaderLeft, now),
                     }
                 }
@@ -271,11 +308,24 @@ impl<'a> Driver<'a> {
 
     /// True if the action has begun something that must be polled.
     fn perform(&mut self, action: Action, now: Instant) -> bool {
-        let (context, calls) = (self.context, &mut self.calls);
-        let elapsed = || now - context.started;
+        let (turn, context, calls) = (self.turn_id(), self.context, &mut self.calls);
+        let (dispatcher, elapsed) = (&context.engine.dispatcher, || now - context.started);
         match action {
             Action::Ready { call, after } => calls.steps[call].ready = Some((elapsed(), after)),
             Action::Dispatch { call, deadline } => self.outbox.push(call, deadline),
+            Action::Release { call, write_id } => {
+                let step = &mut calls.steps[call];
+                step.ticket
+                    .into_iter()
+                    .for_each(|ticket| dispatcher.release(ticket, write_id, now));
+                return true;
+            }
+            Action::Recall { call, claim, deadline } => {
+                self.outbox.recall(LedgerId { turn, call }, (claim, deadline), calls, context);
+            }
+            Action::Confirm(call) => {
+                calls.steps[call].notes().receipt.into_iter().for_each(|it| dispatcher.confirm(it));
+            }
             Action::Withdraw(call, stop) => {
                 if self.outbox.withdraw(call, stop, calls, context, now) {
                     self.machine
@@ -333,7 +383,10 @@ impl Drop for Driver<'_> {
             self.advance(&mut task);
             self.perform(Action::Hurry, now);
             self.advance(&mut task);
+            self.machine.handle(Event::Abandon, now);
+            self.advance(&mut task);
             self.report_end(self.turn_id());
+            self.untie();
         }
         self.outbox.withdraw_all(&mut self.calls, self.context);
     }

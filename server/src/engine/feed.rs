@@ -9,7 +9,7 @@ use super::driver::Driver;
 use crate::format::ModelTurn;
 use crate::format::stream::{Assembler, Progress};
 use crate::refusal::Refusal;
-use crate::turn::{Halted, Start};
+use crate::turn::Halted;
 
 pub async fn accept(
     driver: &mut Driver<'_>,
@@ -72,7 +72,7 @@ async fn accept_whole(driver: &mut Driver<'_>, turn: ModelTurn) -> Result<(), Re
     }
     let start = driver.use_key(halt.map(|_| Halted::Fed)).await?;
     // A repeat's early reads may have seen the first attempt's later writes, so they do not count.
-    if early > 0 && !matches!(start, Start::Alone | Start::Owner) {
+    if early > 0 && !start.runs_calls() {
         driver.start_over();
         driver.plan(calls, None).await?;
     }

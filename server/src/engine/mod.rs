@@ -14,6 +14,8 @@ mod feed;
 mod fingerprint;
 mod inspect;
 mod journal;
+mod late;
+mod ledger;
 mod opening;
 mod options;
 mod outbox;
@@ -40,6 +42,7 @@ use toolfan_proto::{InspectTurnResponse, TurnOptions, turn_request};
 pub use self::attempt::Attempt;
 use self::context::Context;
 use self::conversation::Conversations;
+pub use self::ledger::LedgerError;
 use self::pace::Pace;
 pub use self::peers::Peers;
 pub use self::registry::Canceller;
@@ -62,7 +65,7 @@ pub struct Engine {
     pub running: Arc<Registry>,
     pub startup: Startup,
     pub pace: Pace,
-    /// Empty until a shared record has been set up.
+    /// Empty until the store has been opened.
     pub record: OnceLock<Arc<dyn Record>>,
     pub backlog: Backlog,
     conversations: Conversations,
@@ -72,6 +75,8 @@ pub struct Engine {
 /// What the engines of one server process share.
 #[derive(Clone)]
 pub struct Process {
+    /// Names the process. It is random, so that a restarted one is another replica.
+    pub replica: Arc<str>,
     pub settings: Arc<Settings>,
     pub observer: Arc<Observer>,
     pub peers: Arc<OnceLock<Arc<dyn Peers>>>,

@@ -1,25 +1,28 @@
 //! Looks an attempt's key up, first in this process and then in the record. What follows from the
 //! answer is for [`KeyUse`] to say.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::audience::News;
 use super::context::Context;
+use super::fingerprint::Fingerprint;
 use super::journal::Journal;
 use super::registry::{Inbox, Meeting};
 use super::watch::update_queue;
-use crate::model::{Key, TurnId};
+use crate::model::{Key, RecordFault, TurnId};
 use crate::refusal::Refusal;
-use crate::store::{Address, Entry, RecordError};
-use crate::turn::{KeyUse, Lookup, Start};
+use crate::store::{Address, Entry};
+use crate::turn::{KeyUse, Lookup, Start, StartRefusal};
 
 /// How long a turn that must know whether its key is taken waits for the record.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
+
+/// A turn with no time left still gets this long, so that it is answered rather than refused.
+const SHORTEST_WAIT: Duration = Duration::from_millis(20);
 
 /// How long a turn without writes, which needs no record, waits.
 const GLANCE_WAIT: Duration = Duration::from_millis(250);
@@ -41,34 +44,47 @@ pub struct Opening<'a> {
     pub inbox: Inbox,
     pub key: Key,
     pub key_use: KeyUse,
-    pub fingerprint: blake3::Hash,
+    pub fingerprint: Fingerprint,
 }
 
 type Found = (Lookup, Tie);
 
-const UNREACHABLE: Found = (Lookup::RecordUnreachable, Tie::None);
+/// Begins a turn that has writes and no key.
+pub async fn open_unkeyed(context: &Context) -> Result<(Start, Tie), Refusal> {
+    let admitted = async {
+        let record = context.engine.record.get().ok_or(RecordFault::Unreachable)?;
+        record.admit().await.map(|()| record.clone())
+    };
+    let now = Instant::now();
+    let until = context.options.deadline.calls.clamp(now + SHORTEST_WAIT, now + OPENING_WAIT);
+    let record = timeout_at(until, admitted).await.unwrap_or(Err(RecordFault::Unreachable));
+    let record = record.map_err(StartRefusal::Record)?;
+    Ok((Start::Unkeyed, Tie::Log(Box::new(Journal::new(context, record)))))
+}
 
 impl Opening<'_> {
     pub async fn open(self) -> Result<(Start, Tie), Refusal> {
         let (engine, options) = (&self.context.engine, &self.context.options);
         if !options.record_id.is_empty()
             && let Some(id) = engine.record.get().and_then(|record| record.id())
-            && id != options.record_id
+            && *id != options.record_id
         {
             return Err(Refusal::OtherRecord);
         }
         let (now, deadline) = (Instant::now(), options.deadline);
         let until = match self.key_use {
-            KeyUse::Take => deadline.calls.min(now + OPENING_WAIT),
+            KeyUse::Take => deadline.calls.clamp(now + SHORTEST_WAIT, now + OPENING_WAIT),
             KeyUse::Glance => deadline.calls.min(now + GLANCE_WAIT),
             // It may be a feed that its deadline has ended, and it has no log to close afterwards.
             KeyUse::Consult(_) => deadline.answer.min(now + OPENING_WAIT),
         };
-        let (lookup, tie) = timeout_at(until, self.look_up()).await.unwrap_or(UNREACHABLE);
+        let found =
+            timeout_at(until, self.look_up()).await.unwrap_or(Err(RecordFault::Unreachable));
+        let (lookup, tie) = found.unwrap_or_else(|fault| (Lookup::Failed(fault), Tie::None));
         Ok((self.key_use.start(lookup)?, tie))
     }
 
-    async fn look_up(&self) -> Found {
+    async fn look_up(&self) -> Result<Found, RecordFault> {
         let candidate = self.key_use.may_run().then_some((self.context.own_id, &self.inbox));
         loop {
             let mut queue = None;
@@ -77,63 +93,62 @@ impl Opening<'_> {
                 queue = Some(news);
                 joiner
             };
-            match self.context.engine.running.meet(self.key, self.fingerprint, joiner, candidate) {
-                Meeting::NoLeader => return self.ask_record().await.unwrap_or(UNREACHABLE),
-                Meeting::OtherCalls => return (Lookup::OtherCalls, Tie::None),
+            let key = (self.key, self.context.options.viewer);
+            match self.context.engine.running.meet(key, &self.fingerprint, joiner, candidate) {
+                Meeting::NoLeader if self.is_first_and_harmless() => {
+                    return Ok((Lookup::Free, Tie::None));
+                }
+                Meeting::NoLeader => return Box::pin(self.ask_record()).await,
+                Meeting::OtherCalls => return Ok((Lookup::OtherCalls, Tie::None)),
                 Meeting::Joined => {}
             }
             // Without this word the leader was refused, and the key has no leader any more.
             if let Some(mut news) = queue
                 && let Some(News::Accepted(turn_id)) = news.recv().await
             {
-                return (Lookup::Leader, Tie::Leader(turn_id, news));
+                return Ok((Lookup::Leader, Tie::Leader(turn_id, news)));
             }
         }
     }
 
-    /// None if the record gives no answer that can be used.
-    async fn ask_record(&self) -> Option<Found> {
+    fn is_first_and_harmless(&self) -> bool {
+        self.context.options.key_is_new && self.key_use != KeyUse::Take
+    }
+
+    async fn ask_record(&self) -> Result<Found, RecordFault> {
         let Context { engine, options, own_id, .. } = self.context;
-        let takes = self.key_use == KeyUse::Take;
-        if options.key_is_new && !takes {
-            return Some((Lookup::Free, Tie::None));
-        }
-        let (record, at) = (engine.record.get()?, Address::first(self.key, *own_id));
-        let mut journal = Box::new(Journal::new(self.context, record.clone(), at));
-        if !takes {
-            return match record.read(at).await.ok()? {
+        let record = engine.record.get().ok_or(RecordFault::Unreachable)?;
+        let mut journal = Box::new(Journal::new(self.context, record.clone()));
+        if self.key_use != KeyUse::Take {
+            return match record.entry(Address::first(self.key, *own_id)).await? {
                 Some(first) => self.follow(journal, first),
                 None if engine.running.count_with(self.key) > 1 => {
-                    Some((Lookup::Contested, Tie::None))
+                    Ok((Lookup::Contested, Tie::None))
                 }
-                None => Some((Lookup::Free, Tie::None)),
+                None => Ok((Lookup::Free, Tie::None)),
             };
         }
-        let (turn_id, fingerprint) = (own_id.to_bytes().into(), self.stored_fingerprint().into());
-        let entry = Entry { turn_id, fingerprint, ..journal.begin_writing() };
-        let entry = Bytes::from(entry.encode_to_vec());
-        match record.append(at, entry.clone(), false).await {
-            // An append that was carried out twice finds itself there.
-            Ok(first) => match first.filter(|first| *first != entry) {
-                Some(first) => self.follow(journal, first),
-                None => Some((Lookup::Free, Tie::Log(journal))),
-            },
-            Err(RecordError::Full) => Some((Lookup::RecordFull, Tie::None)),
-            Err(RecordError::Unreachable) => None,
+        let opening =
+            journal.begin_writing(self.context).opening(self.stored_fingerprint(), options.viewer);
+        match record.store(Arc::new(opening)).await? {
+            Some(first) => self.follow(journal, first),
+            None => Ok((Lookup::Free, Tie::Log(journal))),
         }
     }
 
-    fn follow(&self, mut journal: Box<Journal>, first: Bytes) -> Option<Found> {
-        let first = Entry::read(first)?;
+    fn follow(&self, mut journal: Box<Journal>, first: Bytes) -> Result<Found, RecordFault> {
+        let first = Entry::read(first).ok_or(RecordFault::LaterFormat)?;
         if first.fingerprint != self.stored_fingerprint() {
-            return Some((Lookup::OtherCalls, Tie::None));
+            return Ok((Lookup::OtherCalls, Tie::None));
         }
-        let turn_id = TurnId::from_bytes(&first.turn_id)?;
-        if self.key_use.may_run() {
-            self.context.engine.running.rename_leader(self.key, turn_id);
+        let turn_id = TurnId::from_bytes(&first.turn_id).ok_or(RecordFault::LaterFormat)?;
+        let viewer = self.context.options.viewer;
+        let withholds = !first.viewer.is_empty() && first.viewer != viewer;
+        if self.key_use.may_run() && !withholds {
+            self.context.engine.running.rename_leader((self.key, viewer), turn_id);
         }
-        journal.follow(turn_id, first.replica);
-        Some((Lookup::Log, Tie::Log(journal)))
+        journal.follow(turn_id, first.replica, withholds);
+        Ok((if withholds { Lookup::AnotherViewersLog } else { Lookup::Log }, Tie::Log(journal)))
     }
 
     fn stored_fingerprint(&self) -> &[u8] {

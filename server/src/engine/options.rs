@@ -5,6 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use tokio::time::Instant;
 use toolfan_proto::{Answer, DEFAULT_MESSAGE_BYTES, Format, Policy, TurnOptions, or_default};
 
+use super::fingerprint::{Viewer, viewer};
 use crate::turn::{Deadline, LONGEST_TIMEOUT};
 use crate::{
     patterns::ToolPatterns, refusal::Refusal, reply::Budget, settings::Settings, text::clip,
@@ -25,6 +26,7 @@ pub struct Options {
     pub context_bytes: usize,
     pub key: String,
     pub key_is_new: bool,
+    pub viewer: Viewer,
     pub record_id: String,
     pub budget: Budget,
     pub conversation: String,
@@ -46,7 +48,7 @@ impl Options {
         let mut turn_timeout = turn_timeout.transpose()?.unwrap_or(settings.turn_timeout);
         if settings.nats.is_some() && !options.idempotency_key.is_empty() {
             // The shared record expires each entry by its age, which must outlast the turn.
-            turn_timeout = turn_timeout.min(settings.key_retention);
+            turn_timeout = turn_timeout.min(settings.store_limits(100).key_retention);
         }
         let context_bytes =
             options.context.iter().map(|(name, value)| name.len() + value.len() + 64).sum();
@@ -56,6 +58,7 @@ impl Options {
             )));
         }
         Ok(Self {
+            viewer: viewer(&options),
             policy: options.policy.try_into().map_err(|_| unknown("policy"))?,
             format: options.format.try_into().map_err(|_| unknown("format"))?,
             deadline: Deadline::new(now, turn_timeout, rpc_deadline),

@@ -5,8 +5,8 @@ use crate::model::{ConversationId, Key, TurnName};
 
 #[tonic::async_trait]
 pub trait Peers: Send + Sync {
-    /// This replica's name among them.
-    fn replica(&self) -> &str;
+    /// Whether this other replica has been heard from lately.
+    fn is_linked(&self, replica: &str) -> bool;
 
     fn is_connected(&self) -> bool;
 

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use toolfan_proto::{Answer, Format, Outcome};
 
 use super::context::Context;
-use super::step::{Step, Written, answer_for, name_of};
+use super::step::{Step, WriteNotes, Written, answer_for, name_of};
 use super::suggestions::Suggestions;
 use crate::catalog::{Catalog, Listing, tool_key};
 use crate::format::{self, ToolCall};
@@ -79,6 +79,10 @@ impl<'a> Planner<'a> {
             accepts.blocks = &[];
         }
 
+        let write = tool.is_none_or(|tool| tool.write);
+        let kept_input = input.as_deref().ok().filter(|_| write && settings.ledger_inputs);
+        let notes = kept_input.map(WriteNotes::with_input);
+
         let unfit = |outcome, text| (Ending::Unfit(outcome), CallReply::not_run(outcome, text));
         let invalid = |problem: &str| unfit(Outcome::InvalidInput, wording::invalid_input(problem));
         let work = match (answer_for(options, block, position), self.halt, input, verdicts) {
@@ -118,12 +122,13 @@ impl<'a> Planner<'a> {
         let given = options.timeout_for(&block.id, [name, &block.name]);
         let timeout = [given, tool.and_then(|tool| tool.timeout)].into_iter().flatten().min();
         let plan = Plan {
-            write: tool.is_none_or(|tool| tool.write),
+            write,
             footprint,
             toolset: block.toolset.clone(),
             timeout: timeout.unwrap_or(settings.call_timeout),
             ending,
         };
-        (Step::new(tool.cloned(), plan, accepts, work), Part { position, invoked, reply })
+        let step = Step { write: notes, ..Step::new(tool.cloned(), plan, accepts, work) };
+        (step, Part { position, invoked, reply })
     }
 }

@@ -1,20 +1,39 @@
 //! The running attempts of a namespace, so that they can be cancelled and joined.
 
 use std::collections::{BTreeMap, HashMap, hash_map::Entry};
-use std::{sync::Arc, task::Waker};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::task::Waker;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::audience::Joiner;
+use super::fingerprint::{Fingerprint, Viewer};
 use crate::mailbox::Mailbox;
 use crate::model::{Key, Stop, TurnId, TurnName};
 
-pub type Inbox = Arc<Mailbox<Signal>>;
+pub type Inbox = Arc<Contact>;
+
+/// How the registry reaches an attempt.
+#[derive(Default)]
+pub struct Contact {
+    pub signals: Mailbox<Signal>,
+    /// Its turn has a key and is whole, so its caller can send it to the next server process.
+    pub can_move: AtomicBool,
+}
+
+impl Contact {
+    fn post(&self, signal: Signal) {
+        self.signals.post(signal);
+    }
+}
 
 /// What an attempt is told through the registry.
 pub enum Signal {
     Stop(Stop),
+    /// The next server process is to take the turn over.
+    Leave,
     /// Another attempt with the same key and calls wants to hear what becomes of them.
     Joined(Joiner),
 }
@@ -36,7 +55,7 @@ struct Attempts {
     by_id: FxHashMap<TurnId, Inbox>,
     /// Every attempt with a key, from its arrival on, by its key and its own id.
     keyed: BTreeMap<(Key, TurnId), Inbox>,
-    leaders: HashMap<Key, Leader>,
+    leaders: HashMap<(Key, Viewer), Leader>,
     /// How many attempts here append to each key's log. One may go on after it has answered.
     writers: HashMap<Key, usize>,
 }
@@ -47,10 +66,11 @@ impl Attempts {
     }
 }
 
-/// The one attempt in this process that deals with the record for its key. Others join it.
+/// The one attempt in this process that deals with the record for its key. Others join it, unless they
+/// may not read its outputs.
 struct Leader {
     turn_id: TurnId,
-    fingerprint: blake3::Hash,
+    fingerprint: Fingerprint,
     inbox: Inbox,
 }
 
@@ -62,23 +82,35 @@ pub enum Meeting {
 }
 
 impl Registry {
-    pub(super) fn enter(self: &Arc<Self>, id: TurnId, key: Option<Key>) -> Presence {
+    pub(super) fn enter(
+        self: &Arc<Self>,
+        id: TurnId,
+        key: Option<Key>,
+        viewer: Viewer,
+    ) -> Presence {
         let (inbox, mut attempts) = (Inbox::default(), self.0.lock());
         attempts.by_id.insert(id, inbox.clone());
         attempts.keyed.extend(key.map(|key| ((key, id), inbox.clone())));
-        Presence { registry: self.clone(), id, key, inbox, has_left: false }
+        Presence { registry: self.clone(), id, key, viewer, inbox, has_left: false }
     }
 
     /// Joins the key's leader. If there is none, the attempt given as `candidate` becomes it.
     pub(super) fn meet(
         &self,
-        key: Key,
-        fingerprint: blake3::Hash,
+        key: (Key, Viewer),
+        fingerprint: &Fingerprint,
         joiner: impl FnOnce() -> Joiner,
         candidate: Option<(TurnId, &Inbox)>,
     ) -> Meeting {
-        match (self.0.lock().leaders.entry(key), candidate) {
-            (Entry::Occupied(leader), _) if leader.get().fingerprint != fingerprint => {
+        let mut attempts = self.0.lock();
+        if let Some(theirs) = attempts.leaders.get(&key).map(|leader| leader.fingerprint.clone()) {
+            // Working out a large turn's must not hold up every other turn.
+            MutexGuard::unlocked(&mut attempts, || {
+                [&theirs, fingerprint].map(|it| *LazyLock::force(it))
+            });
+        }
+        match (attempts.leaders.entry(key), candidate) {
+            (Entry::Occupied(leader), _) if **leader.get().fingerprint != ***fingerprint => {
                 return Meeting::OtherCalls;
             }
             (Entry::Occupied(leader), _) => {
@@ -86,7 +118,11 @@ impl Registry {
                 return Meeting::Joined;
             }
             (Entry::Vacant(place), Some((turn_id, inbox))) => {
-                place.insert(Leader { turn_id, fingerprint, inbox: inbox.clone() });
+                place.insert(Leader {
+                    turn_id,
+                    fingerprint: fingerprint.clone(),
+                    inbox: inbox.clone(),
+                });
             }
             (Entry::Vacant(_), None) => {}
         }
@@ -94,7 +130,7 @@ impl Registry {
     }
 
     /// The key's leader has learnt that its turn began earlier, under an id that it now answers to.
-    pub(super) fn rename_leader(&self, key: Key, turn_id: TurnId) {
+    pub(super) fn rename_leader(&self, key: (Key, Viewer), turn_id: TurnId) {
         let Attempts { by_id, leaders, .. } = &mut *self.0.lock();
         if let Some(leader) = leaders.get_mut(&key) {
             by_id.remove(&std::mem::replace(&mut leader.turn_id, turn_id));
@@ -126,6 +162,17 @@ impl Registry {
         self.0.lock().by_id.values().for_each(|inbox| inbox.post(Signal::Stop(Stop::Shutdown)));
     }
 
+    pub fn can_all_move(&self) -> bool {
+        self.0.lock().by_id.values().all(|inbox| inbox.can_move.load(Relaxed))
+    }
+
+    /// Has the turns that can move end without a result, so that their callers send them again.
+    pub fn hand_over(&self) {
+        let attempts = self.0.lock();
+        let movable = attempts.by_id.values().filter(|inbox| inbox.can_move.load(Relaxed));
+        movable.for_each(|inbox| inbox.post(Signal::Leave));
+    }
+
     pub fn count(&self) -> usize {
         self.0.lock().by_id.len()
     }
@@ -140,6 +187,7 @@ pub struct Presence {
     registry: Arc<Registry>,
     id: TurnId,
     key: Option<Key>,
+    viewer: Viewer,
     pub inbox: Inbox,
     has_left: bool,
 }
@@ -158,13 +206,13 @@ impl Presence {
         attempts.by_id.remove(&self.id);
         let Some(key) = self.key else { return Vec::new() };
         attempts.keyed.remove(&(key, self.id));
-        if let Entry::Occupied(leader) = attempts.leaders.entry(key)
+        if let Entry::Occupied(leader) = attempts.leaders.entry((key, self.viewer))
             && Arc::ptr_eq(&leader.get().inbox, &self.inbox)
         {
             let turn_id = leader.remove().turn_id;
             attempts.by_id.remove(&turn_id);
         }
-        self.inbox.take(Waker::noop())
+        self.inbox.signals.take(Waker::noop())
     }
 }
 

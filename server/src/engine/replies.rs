@@ -49,7 +49,9 @@ impl Replies {
             _ => calls.parts[call].reply = own_reply(call, ending, write, elapsed, calls, context),
         }
         let output = &mut calls.parts[call].reply.output;
-        if !calls.steps[call].adopted && output.has_attachments() {
+        let step = &calls.steps[call];
+        let is_prepared = step.adopted && step.write.as_ref().is_none_or(|it| !it.is_unprepared);
+        if !is_prepared && output.has_attachments() {
             if self.attachments.get_or_insert_default().push(call, output, context) {
                 return false;
             }

@@ -10,7 +10,7 @@ use super::{calls::Unplanned, context::Context, planner::Planner};
 use crate::dispatch::Dispatcher;
 
 pub struct Startup {
-    end: Instant,
+    pub(super) end: Instant,
     dispatcher: Arc<Dispatcher>,
     any_worker: AtomicBool,
     returning_worker: AtomicBool,

@@ -6,9 +6,10 @@ use toolfan_proto::{Answer, Content, Position};
 
 use super::options::Options;
 use crate::catalog::{Listing, Verdicts};
-use crate::dispatch::TicketId;
+use crate::dispatch::{Receipt, TicketId};
 use crate::format::{Accepts, ToolCall, batch};
 use crate::model::{CallId, Ending, Trail};
+use crate::store::row::MOST_INPUT_BYTES;
 use crate::{reply::CallReply, telemetry::CallSpan, turn::Plan};
 
 /// A plain call, or one invocation of a batch.
@@ -51,6 +52,32 @@ pub struct Step {
     pub span: Option<Box<CallSpan>>,
     /// Its reply is another attempt's, which has counted it in the metrics.
     pub adopted: bool,
+    pub write: Option<Box<WriteNotes>>,
+}
+
+/// What the engine keeps only of a write.
+#[derive(Default)]
+pub struct WriteNotes {
+    /// For its row in the ledger.
+    pub input: String,
+    pub input_clipped: bool,
+    /// This attempt or an earlier one has claimed it.
+    pub has_row: bool,
+    pub has_given_facts: bool,
+    pub receipt: Option<Receipt>,
+    /// Its offered reply is a late result as the worker sent it, whose images have not been prepared.
+    pub is_unprepared: bool,
+}
+
+impl WriteNotes {
+    pub fn with_input(input: &str) -> Box<Self> {
+        let kept = &input[..input.floor_char_boundary(MOST_INPUT_BYTES)];
+        Box::new(Self {
+            input: kept.into(),
+            input_clipped: kept.len() < input.len(),
+            ..Self::default()
+        })
+    }
 }
 
 impl Step {
@@ -76,7 +103,12 @@ impl Step {
             trail: Trail::default(),
             span: None,
             adopted: false,
+            write: None,
         }
+    }
+
+    pub fn notes(&mut self) -> &mut WriteNotes {
+        self.write.get_or_insert_default()
     }
 
     pub fn is_stateful(&self) -> bool {

@@ -94,8 +94,9 @@ impl Executor {
     }
 }
 
-fn no_result() -> Status {
-    Status::internal("the turn ended without a result")
+/// Unlike a refusal, this does not say that nothing ran.
+pub fn no_result() -> Status {
+    Status::unavailable("the server left the turn unfinished; if it has a key, send it again")
 }
 
 /// The response for a finished turn whose reply has `size` bytes.
@@ -261,7 +262,8 @@ impl ExecutorService for Executor {
         Ok(Response::new(DescribeServerResponse {
             version: env!("CARGO_PKG_VERSION").into(),
             record_shared: self.0.peers.get().is_some() && record_id.is_some(),
-            record_id: record_id.unwrap_or_default(),
+            record_durable: self.0.settings.is_durable() && record_id.is_some(),
+            record_id: record_id.as_deref().unwrap_or_default().into(),
         }))
     }
 }

@@ -11,12 +11,13 @@ pub enum Kind {
     /// Anything else that a caller asks.
     Query,
     Work,
+    Operate,
     Reflection,
     Health,
 }
 
 /// Each as `package.Service/Method`. The last stands for all that are unknown.
-pub const METHODS: [(&str, Kind); 15] = [
+pub const METHODS: [(&str, Kind); 17] = [
     ("toolfan.v1.ExecutorService/ExecuteTurn", Kind::Turn),
     ("toolfan.v1.ExecutorService/StreamTurn", Kind::Turn),
     ("toolfan.v1.ExecutorService/FeedTurn", Kind::Turn),
@@ -27,6 +28,8 @@ pub const METHODS: [(&str, Kind); 15] = [
     ("toolfan.v1.ExecutorService/DescribeServer", Kind::Query),
     ("toolfan.v1.ExecutorService/CheckHistory", Kind::Query),
     ("toolfan.v1.WorkerService/Work", Kind::Work),
+    ("toolfan.v1.OperatorService/ListWrites", Kind::Operate),
+    ("toolfan.v1.OperatorService/ResolveWrite", Kind::Operate),
     ("grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Kind::Reflection),
     ("grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Kind::Reflection),
     ("grpc.health.v1.Health/Check", Kind::Health),
@@ -43,11 +46,12 @@ pub fn find(path: &str) -> usize {
 }
 
 impl Kind {
-    /// The role that may call it. None means either.
+    /// The role that may call it. None means any.
     pub fn role(self) -> Option<Role> {
         match self {
             Self::Turn | Self::Turns | Self::Query => Some(Role::Caller),
             Self::Work => Some(Role::Worker),
+            Self::Operate => Some(Role::Operator),
             Self::Reflection | Self::Health => None,
         }
     }

@@ -7,6 +7,7 @@ mod metered;
 mod method;
 mod multiplex;
 mod observe;
+mod operator;
 mod origins;
 mod outflow;
 mod packer;
@@ -26,6 +27,7 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use toolfan_proto::encoded::{
     executor_service_server as executor_api, worker_service_server as worker_api,
 };
+use toolfan_proto::operator_service_server::OperatorServiceServer;
 use tower::layer::layer_fn;
 
 use self::preface::AwaitsPreface;
@@ -87,6 +89,7 @@ pub async fn serve(
         }))
         .add_service(executor.max_decoding_message_size(largest_request))
         .add_service(workers.max_decoding_message_size(settings.max_request_bytes))
+        .add_service(OperatorServiceServer::new(operator::Operator))
         .add_service(health.max_decoding_message_size(1024))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);

@@ -11,7 +11,8 @@ use tokio::{sync::mpsc, time::Instant};
 use tonic::{Code, Status, Streaming};
 use toolfan_proto::{MultiplexRequest, MultiplexResponse, MultiplexedTurn, encoded::Encoded};
 
-use super::{executor::HEARTBEAT, gather, packer::Packer, status};
+use super::executor::{HEARTBEAT, no_result};
+use super::{gather, packer::Packer, status};
 use crate::access::Pass;
 use crate::engine::{Arrival, Canceller, Request, Source, Update, Watcher, update_queue};
 use crate::{refusal::Refusal, telemetry::Trace};
@@ -169,7 +170,8 @@ fn respond(
         if !response.is_empty() {
             Poll::Ready(Some(Ok(response)))
         } else if ended {
-            Poll::Ready(broken.take().map(Err))
+            let unanswered = std::mem::take(&mut *running.lock());
+            Poll::Ready(broken.take().or((!unanswered.is_empty()).then(no_result)).map(Err))
         } else {
             heartbeat.poll_tick(context).map(|_| Some(Ok(response)))
         }

@@ -3,7 +3,7 @@
 use tonic::{Code, Status, metadata::MetadataValue};
 use toolfan_proto::REFUSED_TRAILER;
 
-use crate::{access::Denial, refusal::Refusal, service::Service, turn::KeyRefusal};
+use crate::{access::Denial, refusal::Refusal, service::Service, turn::StartRefusal};
 
 /// Counts the refusal too.
 pub fn refuse(service: &Service, refusal: Refusal) -> Status {
@@ -17,12 +17,13 @@ pub fn code(refusal: &Refusal) -> Code {
         | Refusal::BadOption(_)
         | Refusal::OverLimit { .. }
         | Refusal::IdInUse
-        | Refusal::Key(KeyRefusal::Reused) => Code::InvalidArgument,
+        | Refusal::Start(StartRefusal::Reused) => Code::InvalidArgument,
         Refusal::OtherRecord => Code::FailedPrecondition,
-        Refusal::Overloaded { .. } | Refusal::Key(KeyRefusal::RecordFull) => {
+        Refusal::Overloaded { .. } => Code::ResourceExhausted,
+        Refusal::Start(StartRefusal::Record(fault)) if fault.is_lack_of_room() => {
             Code::ResourceExhausted
         }
-        Refusal::Key(KeyRefusal::RecordUnreachable) | Refusal::ShuttingDown => Code::Unavailable,
+        Refusal::Start(StartRefusal::Record(_)) | Refusal::ShuttingDown => Code::Unavailable,
     }
 }
 
@@ -37,6 +38,6 @@ pub fn deny(denial: Denial) -> Status {
         Denial::Missing | Denial::UnknownName(_) | Denial::Unknown => {
             Status::unauthenticated(denial.to_string())
         }
-        Denial::NotAWorker | Denial::NotACaller => Status::permission_denied(denial.to_string()),
+        Denial::OtherRole { .. } => Status::permission_denied(denial.to_string()),
     }
 }

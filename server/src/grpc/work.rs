@@ -175,7 +175,7 @@ impl Reader {
             let drain = tokio::select! {
                 biased;
                 frame = frames.next(), if !is_paused => {
-                    let Some(WorkerFrame { hello, progress, results, drain }) = frame.transpose()? else { return Ok(()) };
+                    let Some(WorkerFrame { hello, progress, results, drain, offers }) = frame.transpose()? else { return Ok(()) };
                     if let Some(hello) = hello.filter(|_| !self.pass.is_revoked()) {
                         self.greet(hello).await?;
                         // Twice as often as promised, so that a late tick is not a missed one.
@@ -190,6 +190,9 @@ impl Reader {
                         // Before its results, whose slots would be given to new calls.
                         connection.drain();
                     }
+                    if !offers.is_empty() {
+                        connection.receive_offers(offers);
+                    }
                     is_paused = results.iter().map(Message::encoded_len).sum::<usize>() > LARGE_RESULTS;
                     connection.receive(progress, results);
                     // A worker that never pauses must not keep a revoked token alive.
@@ -202,7 +205,12 @@ impl Reader {
                     (is_paused, heard) = (false, Instant::now());
                     continue;
                 }
-                () = &mut ended => return Ok(()),
+                () = &mut ended => {
+                    // So that the worker does not wait for the next server with results that are stored.
+                    let last = Some(self.acknowledgements()).filter(|frame| *frame != ServerFrame::default());
+                    last.into_iter().for_each(|frame| drop(self.orders.try_send(Order::Send(frame))));
+                    return Ok(());
+                }
                 () = &mut draining, if !told_to_drain => true,
                 _ = ticks.tick() => {
                     let allowed = if self.connection.is_some() { self.heartbeat.map(|every| 3 * every) } else { Some(HELLO_WAIT) };
@@ -217,15 +225,20 @@ impl Reader {
             let revoked =
                 self.connection.as_ref().filter(|_| !told_to_drain && self.pass.is_revoked());
             let drain = drain || revoked.is_some();
-            let confirms = self.connection.as_deref().map_or(Vec::new(), Connection::take_confirms);
-            if drain || self.heartbeat.is_some() || !confirms.is_empty() {
-                let frame = ServerFrame { drain, confirms, ..ServerFrame::default() };
+            let frame = ServerFrame { drain, ..self.acknowledgements() };
+            if self.heartbeat.is_some() || frame != ServerFrame::default() {
                 told_to_drain |= frame.drain;
                 // The queue is full only if the worker has stopped reading.
                 let _ = self.orders.try_send(Order::Send(frame));
             }
             revoked.into_iter().for_each(|connection| connection.drain());
         }
+    }
+
+    fn acknowledgements(&self) -> ServerFrame {
+        let taken = self.connection.as_deref().map(Connection::take_acknowledgements);
+        let (confirms, noted) = taken.unwrap_or_default();
+        ServerFrame { confirms, noted, ..ServerFrame::default() }
     }
 
     fn offer(&mut self, worker: Worker, tools: Vec<Arc<Definition>>) -> Arc<Connection> {

@@ -6,7 +6,13 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
-/// Names a turn. All attempts with one key share the id of the first.
+use super::UnixMillis;
+
+/// The bits of a turn's id that follow its time.
+const RANDOM_BITS: u32 = 80;
+
+/// Names a turn. All attempts with one key share the id of the first. It begins with its time, so
+/// that a store adds new turns at one end and drops old ones at the other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TurnId(u128);
 
@@ -19,7 +25,16 @@ impl TurnId {
         #[cfg(test)]
         return Self(fastrand::u128(..));
         #[cfg(not(test))]
-        Self(rand::random())
+        Self::first_at(super::unix_millis()).with_random(rand::random())
+    }
+
+    /// The lowest id of a turn that began at this time.
+    pub fn first_at(time: UnixMillis) -> Self {
+        Self(u128::from(time) << RANDOM_BITS)
+    }
+
+    pub fn with_random(self, random: u128) -> Self {
+        Self(self.0 | (random >> (u128::BITS - RANDOM_BITS)))
     }
 
     /// Reads the form that callers see.
@@ -72,6 +87,27 @@ impl<T> Index<CallId> for Vec<T> {
 impl<T> IndexMut<CallId> for Vec<T> {
     fn index_mut(&mut self, call: CallId) -> &mut T {
         &mut self[call.index()]
+    }
+}
+
+/// Names a write's row in the ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LedgerId {
+    pub turn: TurnId,
+    pub call: CallId,
+}
+
+impl LedgerId {
+    /// Reads the form that operators and workers see.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (turn, call) = text.split_once('-')?;
+        Some(Self { turn: TurnId::parse(turn)?, call: CallId(call.parse().ok()?) })
+    }
+}
+
+impl fmt::Display for LedgerId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}-{}", self.turn, self.call.0)
     }
 }
 

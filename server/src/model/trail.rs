@@ -14,4 +14,6 @@ pub struct Trail {
     pub worker: Option<Arc<str>>,
     /// How long no worker offered its tool.
     pub without_worker: Duration,
+    /// How long it waited for its claims to be stored.
+    pub unclaimed: Duration,
 }

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use toolfan_proto::Outcome;
+
 use super::{CallId, Ending, Gate, Reach, Stop};
 use crate::text::clip;
 
@@ -26,6 +28,20 @@ pub const BROKEN_OFF: &str =
     "Not executed: the message broke off before its end. Make the call again.";
 pub const SUPERSEDED: &str =
     "Not executed: another model took over after this call was written. Call it again if needed.";
+
+/// For a write that was in doubt when its turn was first answered.
+pub const NEVER_BEGAN: &str =
+    "Not executed: the call was stopped before it began. It can be tried again.";
+pub const RESOLVED_AS_DONE: &str = "No result came back for this call, but an operator found that it took effect. Do not repeat it.";
+pub const RESOLVED_AS_NOT_DONE: &str = "No result came back for this call, and an operator found that it had no effect. It can be tried again.";
+
+/// Why a repeat of a turn does not get a call's output.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Missing {
+    Dropped,
+    /// The repeat has another context, conversation or set of allowed tools.
+    Withheld,
+}
 
 /// What the wording needs to know of a call.
 pub struct Subject<'a> {
@@ -134,6 +150,25 @@ pub fn invalid_input(problem: &str) -> String {
 pub fn unreported(write: bool) -> String {
     let aftermath = if write { IN_DOUBT } else { "It can be tried again." };
     format!("No result came back for this call. {aftermath}")
+}
+
+/// How an earlier attempt at the turn ended a call, in place of its output.
+pub fn without_output(outcome: Outcome, in_doubt: bool, has_run: bool, why: Missing) -> String {
+    let missing = match why {
+        Missing::Dropped => "is no longer stored",
+        Missing::Withheld => "was for a request with another context, and is withheld",
+    };
+    match outcome {
+        _ if in_doubt => unreported(true),
+        Outcome::Succeeded => format!(
+            "The call succeeded, but its output {missing}. Do not repeat it if it changes anything."
+        ),
+        Outcome::Failed => format!("The call failed, and its output {missing}."),
+        _ if has_run => {
+            format!("The call did not finish, and changed nothing. The reason {missing}.")
+        }
+        _ => format!("Not executed: the reason {missing}."),
+    }
 }
 
 /// Stands where text was cut out.

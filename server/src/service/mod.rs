@@ -1,6 +1,7 @@
 //! What one server process holds: its namespaces, and whether it still takes work.
 
 mod gauges;
+mod store;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -12,10 +13,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::admission::{Backlog, Quota, Quotas};
 use crate::dispatch::Dispatcher;
 use crate::engine::{Engine, Peers, Process};
-use crate::store::MemoryRecord;
-use crate::{config::Config, patterns::Grant, settings::Settings, telemetry::Observer};
+use crate::settings::{Settings, StoreLimits};
+use crate::{config::Config, patterns::Grant, telemetry::Observer};
 
 pub struct Service {
+    /// See [`Process::replica`].
+    pub replica: Arc<str>,
     pub settings: Arc<Settings>,
     pub namespaces: BTreeMap<Arc<str>, Arc<Namespace>>,
     pub quota: Quota,
@@ -47,6 +50,8 @@ pub struct Namespace {
     pub dispatcher: Arc<Dispatcher>,
     pub engine: Arc<Engine>,
     pub quotas: Arc<Quotas>,
+    /// Its share of a store in JetStream.
+    pub limits: StoreLimits,
 }
 
 /// What a credential lets a request do.
@@ -72,6 +77,7 @@ impl Service {
         observer: Observer,
     ) -> anyhow::Result<Arc<Self>> {
         let mut service = Self {
+            replica: format!("{:016x}", rand::random::<u64>()).into(),
             settings: Arc::new(config.settings.clone()),
             namespaces: BTreeMap::new(),
             quota: Quota::new(&config.settings, 100),
@@ -103,6 +109,7 @@ impl Service {
         let dispatcher =
             Arc::new(Dispatcher::new(settings.worker_wait, settings.tool_linger, tools));
         let process = Process {
+            replica: self.replica.clone(),
             settings: settings.clone(),
             observer: self.observer.clone(),
             peers: self.peers.clone(),
@@ -111,17 +118,12 @@ impl Service {
         };
         let backlog = Backlog::new(own.bytes.limit());
         let engine = Engine::new(name.clone(), dispatcher.clone(), backlog, startup_end, process);
-        if settings.nats.is_none() {
-            let gauges = [own.record.clone(), self.quota.record.clone()];
-            engine
-                .record
-                .get_or_init(|| Arc::new(MemoryRecord::new(settings.key_retention, gauges)));
-        }
         Ok(Namespace {
             name,
             dispatcher,
             engine,
             quotas: Arc::new(Quotas([own, self.quota.clone()])),
+            limits: settings.store_limits(share),
         })
     }
 
@@ -129,6 +131,12 @@ impl Service {
         self.phase.started.is_cancelled()
             && !self.phase.leaving.is_cancelled()
             && self.peers.get().is_none_or(|peers| peers.is_ready())
+    }
+
+    /// Whether a turn is running, or a call of another replica.
+    pub fn is_busy(&self) -> bool {
+        let mut namespaces = self.namespaces.values();
+        namespaces.any(|it| it.engine.running.count() + it.dispatcher.open_calls() > 0)
     }
 
     /// Whether the server, or any namespace, has used half of its turns or of its held bytes.

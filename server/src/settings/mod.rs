@@ -1,11 +1,13 @@
 //! Every plain setting, defined once for flags, variables and the config file.
 
+mod storage;
 mod tables;
 
 use std::{net::SocketAddr, net::ToSocketAddrs, path::PathBuf, time::Duration};
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 
+pub use self::storage::{IN_MEMORY, StoreLimits};
 pub use self::tables::{
     Credential, DEFAULT_NAMESPACE, EffectName, NamedTool, NamespaceName, Resources, Role,
     schema_text,
@@ -41,6 +43,9 @@ pub struct Settings {
     /// File of workers' tokens, one a line, for the default namespace
     #[arg(long, help_heading = "Access")]
     pub worker_token_file: Option<PathBuf>,
+    /// File of operators' tokens, one a line, for the default namespace
+    #[arg(long, help_heading = "Access")]
+    pub operator_token_file: Option<PathBuf>,
     /// PEM certificate chain of the gRPC port
     #[arg(long, help_heading = "Access")]
     pub tls_cert_file: Option<PathBuf>,
@@ -63,9 +68,6 @@ pub struct Settings {
     /// How long a tool stays listed after its last worker has left
     #[arg(long, default_value = "60s", value_parser = time, help_heading = "Time")]
     pub tool_linger: Duration,
-    /// How long an idempotency key is held after a turn that had a write
-    #[arg(long, default_value = "1h", value_parser = positive_time, help_heading = "Time")]
-    pub key_retention: Duration,
     /// How long to serve on after SIGTERM, with readiness failing
     #[arg(long, default_value = "0s", value_parser = time, help_heading = "Time")]
     pub shutdown_delay: Duration,
@@ -91,9 +93,6 @@ pub struct Settings {
     /// Bytes that running turns hold
     #[arg(long, default_value = "1GiB", value_parser = size, help_heading = "Limits")]
     pub max_held_bytes: usize,
-    /// Size of the record of idempotency keys
-    #[arg(long, default_value = "256MiB", value_parser = size, help_heading = "Limits")]
-    pub max_record_bytes: usize,
     /// Worker streams
     #[arg(long, default_value = "10000", value_parser = count(), help_heading = "Limits")]
     pub max_workers: usize,
@@ -103,6 +102,33 @@ pub struct Settings {
     /// Percent of turns, held bytes, record and workers that one of several namespaces may use
     #[arg(long, default_value = "50", value_parser = clap::value_parser!(u8).range(1..=100), help_heading = "Limits")]
     pub namespace_share: u8,
+
+    /// Folder of the store, or :memory: to keep nothing. Not used with --nats [default: toolfan/PORT
+    /// in $XDG_STATE_HOME or ~/.local/state, and :memory: on port 0]
+    #[arg(long, value_name = "FOLDER", help_heading = "Store")]
+    pub data_dir: Option<PathBuf>,
+    /// How long an idempotency key is held after a turn that had a write [default: 24h, and 1h in memory]
+    #[arg(long, value_parser = positive_time, help_heading = "Store")]
+    pub key_retention: Option<Duration>,
+    /// Size of the keys and their claims. When it is reached, new keyed turns with writes are refused
+    /// [default: 8GiB, and 1GiB in memory]
+    #[arg(long, value_parser = size, help_heading = "Store")]
+    pub max_record_bytes: Option<usize>,
+    /// Size of the outputs that are kept for repeats. The oldest give way [default: 1GiB, and 64MiB in memory]
+    #[arg(long, value_parser = size, help_heading = "Store")]
+    pub max_output_bytes: Option<usize>,
+    /// Size of the ledger. The oldest rows give way [default: 4GiB, and 64MiB in memory]
+    #[arg(long, value_parser = size, help_heading = "Store")]
+    pub max_ledger_bytes: Option<usize>,
+    /// How long the ledger keeps a write that is not in doubt
+    #[arg(long, default_value = "30d", value_parser = positive_time, help_heading = "Store")]
+    pub ledger_retention: Duration,
+    /// Whether the ledger keeps the start of each write's input
+    #[arg(long, default_value = "true", action = clap::ArgAction::Set, value_parser = BoolishValueParser::new(), help_heading = "Store")]
+    pub ledger_inputs: bool,
+    /// The names in a turn's context whose values the ledger keeps
+    #[arg(long, value_delimiter = ',', value_name = "NAME", help_heading = "Store")]
+    pub ledger_context: Vec<String>,
 
     /// NATS servers, separated by commas, through which replicas act as one service
     #[arg(long, value_name = "URL", help_heading = "Replicas")]

@@ -12,6 +12,18 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 pub enum Role {
     Caller,
     Worker,
+    Operator,
+}
+
+impl Role {
+    /// With its article, for messages.
+    pub fn described(self) -> &'static str {
+        match self {
+            Self::Caller => "a caller",
+            Self::Worker => "a worker",
+            Self::Operator => "an operator",
+        }
+    }
 }
 
 /// `[[credentials]]`

@@ -1,18 +1,23 @@
-//! The record of keyed turns: one append-only log a turn.
+//! What a server stores: a log for each keyed turn, the outputs of those turns, and the ledger.
 //!
-//! Only the first append at an index succeeds. So the attempt that wrote the last entry owns the
-//! turn, and another takes it over by appending, after which the old one can claim no more writes.
+//! A log can only be appended to, and only the first append at an index succeeds. So the attempt that
+//! wrote the last entry owns the turn, and another takes it over by appending, after which the old one
+//! can claim no more writes. The ledger has a row for every claimed write, keyed or not.
 
-mod memory;
+mod entry;
+mod filter;
+pub mod row;
+pub mod sqlite;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use toolfan_proto::ToolResult;
+use futures_util::stream::BoxStream;
 
-pub use self::memory::MemoryRecord;
-use crate::model::{Key, TurnId};
-
-/// The version of the stored [`Entry`].
-pub const FORMAT_VERSION: u32 = 1;
+pub use self::entry::{Contents, Entry, FORMAT_VERSION, Placement};
+pub use self::filter::Filter;
+pub use self::row::Row;
+use crate::model::{Key, RecordFault, TurnId, UnixMillis};
 
 /// Where an entry stands.
 #[derive(Debug, Clone, Copy)]
@@ -29,64 +34,80 @@ impl Address {
     }
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Entry {
-    #[prost(uint32, tag = "1")]
-    pub version: u32,
-    /// Random for each attempt at the turn, so that it knows its own entry.
-    #[prost(fixed64, tag = "2")]
-    pub runner: u64,
-    /// The first entry alone has these two.
-    #[prost(bytes = "vec", tag = "3")]
-    pub turn_id: Vec<u8>,
-    #[prost(bytes = "vec", tag = "4")]
-    pub fingerprint: Vec<u8>,
-    /// The attempt's replica, in its first entry.
-    #[prost(string, tag = "5")]
-    pub replica: String,
-    /// Writes that may be dispatched once this entry is stored, by their index among the turn's
-    /// calls and invocations.
-    #[prost(uint32, repeated, tag = "6")]
-    pub claims: Vec<u32>,
-    /// `position.call` holds the same index.
-    #[prost(message, repeated, tag = "7")]
-    pub results: Vec<ToolResult>,
-    /// The turn has ended, and the log holds all its results.
-    #[prost(bool, tag = "8")]
-    pub closes: bool,
+/// An entry for a log.
+#[derive(Debug, Clone)]
+pub struct Append {
+    pub at: Address,
+    pub entry: Bytes,
+    /// When the turn has ended, or will have. The retention time counts from the last entry's.
+    pub turn_ends: UnixMillis,
 }
 
-impl Entry {
-    /// None for an entry of a later format, on which this server must not act.
-    pub fn read(stored: Bytes) -> Option<Self> {
-        <Self as prost::Message>::decode(stored).ok().filter(|it| it.version == FORMAT_VERSION)
+/// Encoded [`Contents`], under a random name that an entry or a row holds. They are stored apart, so
+/// that they can be dropped when room runs out.
+#[derive(Debug, Clone)]
+pub struct Output {
+    pub turn_id: TurnId,
+    pub name: u64,
+    pub contents: Bytes,
+}
+
+impl Output {
+    pub fn new(turn_id: TurnId, contents: Bytes) -> Self {
+        Self { turn_id, name: rand::random_range(1..=u64::MAX), contents }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum RecordError {
-    Full,
-    /// An append that fails so may still have been stored.
-    Unreachable,
+/// What is stored together. If another entry has the place of `append`, the rest counts for nothing.
+#[derive(Debug, Clone, Default)]
+pub struct Change {
+    pub append: Option<Append>,
+    pub output: Option<Output>,
+    /// All of one turn. Each is merged into the ledger's row for its write.
+    pub rows: Vec<Row>,
 }
 
+impl Change {
+    /// About how much memory it holds.
+    pub fn size(&self) -> usize {
+        self.append.as_ref().map_or(0, |append| append.entry.len())
+            + self.output.as_ref().map_or(0, |output| output.contents.len())
+            + self.rows.iter().map(prost::Message::encoded_len).sum::<usize>()
+    }
+}
+
+/// A part of the answer to a search of the ledger.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    /// From 0 to 1.
+    pub searched: f64,
+}
+
+/// The store of one namespace.
 #[tonic::async_trait]
 pub trait Record: Send + Sync {
     /// Differs between any two records that do not hold the same logs. None until it is known.
-    fn id(&self) -> Option<String>;
+    fn id(&self) -> Option<Arc<str>>;
 
-    /// Stores an entry, or returns the one that is there already. A log is kept for the retention
-    /// time after the entry that `closes` it.
-    async fn append(
-        &self,
-        at: Address,
-        entry: Bytes,
-        closes: bool,
-    ) -> Result<Option<Bytes>, RecordError>;
+    /// Fails if a turn with writes should not begin now. A log's first entry fails then too.
+    async fn admit(&self) -> Result<(), RecordFault>;
+
+    /// Returns the entry of another attempt, if that has the place. A change that failed may still have
+    /// been stored, and storing it twice is harmless.
+    ///
+    /// A log's first entry allows nothing, so it may be lost in a power cut. All else is synced.
+    async fn store(&self, change: Arc<Change>) -> Result<Option<Bytes>, RecordFault>;
 
     /// May miss an entry that was only just stored.
-    async fn read(&self, at: Address) -> Result<Option<Bytes>, RecordError>;
+    async fn entry(&self, at: Address) -> Result<Option<Bytes>, RecordFault>;
 
-    /// Frees what has expired.
-    fn sweep(&self) {}
+    /// None if it has been dropped.
+    async fn output(&self, turn_id: TurnId, name: u64) -> Result<Option<Bytes>, RecordFault>;
+
+    /// The ledger's rows for one turn.
+    async fn rows(&self, turn_id: TurnId) -> Result<Vec<Row>, RecordFault>;
+
+    /// The rows that the filter lets through, newest first.
+    fn search(self: Arc<Self>, filter: Filter) -> BoxStream<'static, Result<Page, RecordFault>>;
 }

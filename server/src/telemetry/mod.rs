@@ -23,7 +23,7 @@ pub use self::metrics::{Metrics, OTHER_TOOL, SECONDS, ToolSeries, namespace_labe
 use self::metrics::{ToolInstruments, TurnInstruments};
 pub use self::setup::{Telemetry, captures_content};
 pub use self::trace::Trace;
-use crate::model::{CallId, Trail, TurnId};
+use crate::model::{CallId, LedgerId, Trail, TurnId};
 use crate::{reply::CallReply, text::clip};
 
 /// The SDK limits how many attributes a span has, but not how long they are.
@@ -79,11 +79,12 @@ impl CallReport<'_> {
         let (key_wait, queued) = (self.key_wait.min(ready), waited - submitted);
         let was_held_by_order = self.after.is_some() || self.ready.is_none();
         let worker = self.trail.without_worker.min(queued);
+        let claim = self.trail.unclaimed.min(queued - worker);
         Waits {
             earlier_call: if was_held_by_order { ready - key_wait } else { Duration::ZERO },
-            record: key_wait + submitted.saturating_sub(ready),
+            record: key_wait + submitted.saturating_sub(ready) + claim,
             worker,
-            slot: queued - worker,
+            slot: queued - worker - claim,
         }
     }
 }
@@ -201,7 +202,7 @@ impl Observer {
             return;
         }
         let (mut failed, mut one_by_one) = (0, Duration::ZERO);
-        for call in calls.clone() {
+        for (id, call) in CallId::all(count).zip(calls.clone()) {
             failed += usize::from(call.reply.is_error());
             one_by_one += call.reply.ran;
             if call.reply.output.truncated {
@@ -212,6 +213,7 @@ impl Observer {
                     (call.tool.map(|tool| &*tool.key), call.trail.worker.as_deref());
                 let outcome = outcome_name(call.reply.outcome);
                 tracing::warn!(
+                    ledger_id = LedgerId { turn: turn.id, call: id }.to_string(),
                     turn_id = turn.id.to_string(),
                     trace_id = turn.trace.id(),
                     tool,

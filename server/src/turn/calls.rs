@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use tokio::time::Instant;
 
 use super::Action;
-use crate::model::{CallId, Ending, Gate};
+use crate::model::{CallId, Claim, Ending, Gate};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum State {
@@ -22,13 +22,22 @@ pub enum State {
     Final,
 }
 
+/// How far a write's latest claim has come.
+#[derive(Debug, Clone, Copy)]
+pub struct Sending {
+    /// The claim is stored, so the write may be with its worker.
+    pub is_released: bool,
+    pub can_be_recalled: bool,
+}
+
 struct Call {
     state: State,
     write: bool,
     timeout: Duration,
     /// Set when the order lets it start.
     deadline: Option<Instant>,
-    /// The log holds this attempt's claim or result, so no other attempt will run the call.
+    sending: Option<Sending>,
+    /// No other attempt will run the call: there is none, or the log holds this attempt's result.
     is_ours: bool,
 }
 
@@ -48,8 +57,8 @@ impl Calls {
     }
 
     pub fn add(&mut self, write: bool, timeout: Duration) {
-        let state = State::Waiting;
-        self.calls.push(Call { state, write, timeout, deadline: None, is_ours: false });
+        let (state, deadline, sending) = (State::Waiting, None, None);
+        self.calls.push(Call { state, write, timeout, deadline, sending, is_ours: false });
     }
 
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = CallId> + ExactSizeIterator + use<> {
@@ -64,8 +73,18 @@ impl Calls {
         self.calls[call].write
     }
 
-    pub fn timeout(&self, call: CallId) -> Duration {
-        self.calls[call].timeout
+    /// All of its timeout, unless its clock has run before.
+    pub fn time_left(&self, call: CallId, now: Instant) -> Duration {
+        let Call { timeout, deadline, .. } = self.calls[call];
+        deadline.map_or(timeout, |deadline| deadline.saturating_duration_since(now))
+    }
+
+    pub fn sending(&self, call: CallId) -> Option<Sending> {
+        self.calls[call].sending
+    }
+
+    pub fn set_sending(&mut self, call: CallId, sending: Sending) {
+        self.calls[call].sending = Some(sending);
     }
 
     /// Whether the call's clock is running.
@@ -115,9 +134,29 @@ impl Calls {
     }
 
     pub fn dispatch(&mut self, call: CallId) {
-        let deadline = self.calls[call].deadline.expect("a call is ready before it is dispatched");
-        self.set(call, State::Running);
+        let deadline = self.run(call);
         self.act(Action::Dispatch { call, deadline });
+    }
+
+    /// The claim is stored, though the write may have ended meanwhile.
+    pub fn release(&mut self, call: CallId, claim: &Claim) {
+        if self.state(call) == State::Running {
+            let can_be_recalled = claim.can_be_recalled();
+            self.set_sending(call, Sending { is_released: true, can_be_recalled });
+            self.act(Action::Release { call, write_id: claim.write_id });
+        }
+    }
+
+    pub fn recall(&mut self, call: CallId, claim: Claim) {
+        let deadline = self.run(call);
+        self.set_sending(call, Sending { is_released: true, can_be_recalled: true });
+        self.act(Action::Recall { call, claim, deadline });
+    }
+
+    /// Returns the call's deadline.
+    fn run(&mut self, call: CallId) -> Instant {
+        self.set(call, State::Running);
+        self.calls[call].deadline.expect("a call is ready before it runs")
     }
 
     pub fn compose(&mut self, call: CallId, ending: Ending) {
@@ -142,8 +181,9 @@ impl Calls {
         self.act(Action::Tell(call));
     }
 
-    /// Leaves the call to another attempt. Nobody has been told anything of its end.
+    /// Leaves the call to whichever attempt owns the turn. Nobody has been told anything of its end.
     pub fn hand_over(&mut self, call: CallId) {
+        self.calls[call].sending = None;
         self.set(call, State::Waiting);
     }
 

@@ -1,11 +1,11 @@
 //! Decides how an attempt follows the log that another one writes, and when it takes over.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::LogRequest;
-use crate::model::CallId;
+use super::{Found, LogRequest};
+use crate::model::{CallId, Claim, Ending};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -15,8 +15,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Follower {
     /// An attempt owns its turn at most once, so two can never keep taking it from each other.
     may_take_over: bool,
-    /// The writes that the log shows as claimed.
-    pub claims: Vec<CallId>,
+    /// The claimed writes that have no result yet, each with its last claim if that can be recalled.
+    pub open_claims: BTreeMap<CallId, Option<Claim>>,
+    is_closed: bool,
     next_read: Option<Instant>,
     owner_gone_since: Option<Instant>,
 }
@@ -29,25 +30,50 @@ pub enum Move {
 
 impl Follower {
     pub fn new(may_take_over: bool) -> Self {
-        Self { may_take_over, claims: Vec::new(), next_read: None, owner_gone_since: None }
+        let (open_claims, next_read, owner_gone_since) = Default::default();
+        Self { may_take_over, open_claims, is_closed: false, next_read, owner_gone_since }
     }
 
-    pub fn on_entry(&mut self, claims: Vec<CallId>, closes: bool) -> Move {
-        self.claims.extend(claims);
-        self.owner_gone_since = None;
-        if closes { Move::GiveUp } else { Move::Ask(LogRequest::Read) }
+    pub fn on_entry(&mut self, entry: &Found, now: Instant) -> Move {
+        self.open_claims.extend(entry.claims.iter().cloned());
+        self.close_claims(&entry.results);
+        (self.is_closed, self.owner_gone_since) = (entry.closes, None);
+        if entry.closes { self.on_end_of_log(now) } else { Move::Ask(LogRequest::Read) }
     }
 
     /// A wrong answer costs only certainty: a takeover is an append, which stops a living owner too.
     pub fn on_owner(&mut self, is_writing: bool, now: Instant) -> Move {
         if is_writing {
             self.owner_gone_since = None;
-        } else if self.may_take_over {
-            return Move::Ask(LogRequest::TakeOver);
-        } else if now >= *self.owner_gone_since.get_or_insert(now) + PATIENCE {
-            return Move::GiveUp;
+            return self.read_later(now);
         }
-        self.read_later(now)
+        self.on_end_of_log(now)
+    }
+
+    /// The log will say no more, but the ledger may know how its open claims ended.
+    fn on_end_of_log(&mut self, now: Instant) -> Move {
+        match self.open_claims.is_empty() {
+            true => self.on_settlements(&[], now),
+            false => Move::Ask(LogRequest::Settlements(self.open_claims.keys().copied().collect())),
+        }
+    }
+
+    pub fn on_settlements(&mut self, settled: &[(CallId, Ending)], now: Instant) -> Move {
+        self.close_claims(settled);
+        if self.is_closed {
+            Move::GiveUp
+        } else if self.may_take_over {
+            let recalled = |(call, claim): (&CallId, &Option<Claim>)| Some((*call, claim.clone()?));
+            Move::Ask(LogRequest::TakeOver(self.open_claims.iter().filter_map(recalled).collect()))
+        } else if now >= *self.owner_gone_since.get_or_insert(now) + PATIENCE {
+            Move::GiveUp
+        } else {
+            self.read_later(now)
+        }
+    }
+
+    fn close_claims(&mut self, results: &[(CallId, Ending)]) {
+        results.iter().for_each(|(call, _)| drop(self.open_claims.remove(call)));
     }
 
     pub fn read_later(&mut self, now: Instant) -> Move {

@@ -1,13 +1,15 @@
 //! Decides what an attempt needs of its idempotency key, and what follows from what it finds.
 
 use super::Plan;
-use crate::model::Ending;
+use crate::model::{Ending, RecordFault};
 
 /// How an attempt begins.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Start {
-    /// It runs the turn without a log: there is no key, or no write that could run twice.
+    /// It has no write to run, and stores nothing.
     Alone,
+    /// It has writes and no key, so it stores only their rows in the ledger.
+    Unkeyed,
     /// It has written the first entry of the turn's log, and runs the turn.
     Owner,
     /// It gets its results from an attempt in the same process.
@@ -16,6 +18,12 @@ pub enum Start {
     FollowsLog { may_take_over: bool },
     /// It runs nothing, and cannot say what another attempt has run.
     InDoubt,
+}
+
+impl Start {
+    pub fn runs_calls(self) -> bool {
+        matches!(self, Self::Alone | Self::Unkeyed | Self::Owner)
+    }
 }
 
 /// What an attempt does with its key.
@@ -49,20 +57,20 @@ pub enum Lookup {
     Leader,
     /// The log of an attempt with the same calls.
     Log,
+    /// The same, of an attempt with another context, conversation or set of allowed tools. This one
+    /// would run what is left as someone else.
+    AnotherViewersLog,
     OtherCalls,
-    RecordFull,
-    RecordUnreachable,
+    Failed(RecordFault),
 }
 
-/// Why a key keeps its turn from being accepted.
+/// Why a key, or the record, keeps a turn from being accepted.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
-pub enum KeyRefusal {
+pub enum StartRefusal {
     #[error("this idempotency key was used for a turn with other calls")]
     Reused,
-    #[error("the record of idempotency keys is full (max_record_bytes); try again later")]
-    RecordFull,
-    #[error("the record of idempotency keys is out of reach, so no keyed write can start")]
-    RecordUnreachable,
+    #[error(transparent)]
+    Record(RecordFault),
 }
 
 impl KeyUse {
@@ -81,18 +89,18 @@ impl KeyUse {
         !matches!(self, Self::Consult(_))
     }
 
-    pub fn start(self, lookup: Lookup) -> Result<Start, KeyRefusal> {
+    pub fn start(self, lookup: Lookup) -> Result<Start, StartRefusal> {
         Ok(match (self, lookup) {
             (Self::Take, Lookup::Free | Lookup::Contested) => Start::Owner,
             (Self::Consult(Halted::Fed), Lookup::Contested | Lookup::OtherCalls) => Start::InDoubt,
             (_, Lookup::Free | Lookup::Contested) => Start::Alone,
             (_, Lookup::Leader) => Start::Joined,
             (_, Lookup::Log) => Start::FollowsLog { may_take_over: self.may_run() },
-            (_, Lookup::OtherCalls) => return Err(KeyRefusal::Reused),
+            (_, Lookup::AnotherViewersLog) => Start::FollowsLog { may_take_over: false },
+            (_, Lookup::OtherCalls) => return Err(StartRefusal::Reused),
             (Self::Consult(_), _) => Start::InDoubt,
             (Self::Glance, _) => Start::Alone,
-            (Self::Take, Lookup::RecordFull) => return Err(KeyRefusal::RecordFull),
-            (Self::Take, Lookup::RecordUnreachable) => return Err(KeyRefusal::RecordUnreachable),
+            (Self::Take, Lookup::Failed(fault)) => return Err(StartRefusal::Record(fault)),
         })
     }
 }

@@ -15,6 +15,7 @@ mod protocol;
 mod role;
 #[cfg(test)]
 mod tests;
+mod writes;
 
 use tokio::time::Instant;
 use toolfan_proto::Policy;
@@ -23,7 +24,7 @@ use self::calls::{Calls, State};
 use self::clock::Clock;
 pub use self::clock::{Deadline, LONGEST_TIMEOUT};
 pub use self::footprint::Footprint;
-pub use self::key::{Halted, KeyRefusal, KeyUse, Lookup, Start};
+pub use self::key::{Halted, KeyUse, Lookup, Start, StartRefusal};
 use self::order::{Decision, Order};
 pub use self::protocol::{Action, Draft, Event, Found, LogAnswer, LogRequest, Plan};
 use self::role::Role;
@@ -38,6 +39,7 @@ pub struct Turn {
     sealed: bool,
     has_run_calls: bool,
     stopped: Option<Stop>,
+    is_leaving: bool,
 }
 
 impl Turn {
@@ -50,6 +52,7 @@ impl Turn {
             sealed: false,
             has_run_calls: true,
             stopped: None,
+            is_leaving: false,
         }
     }
 
@@ -73,12 +76,13 @@ impl Turn {
         }
         match event {
             Event::Sealed(start) => self.seal(start),
-            Event::Ended(call, ending) if self.calls.state(call) == State::Running => {
-                self.end(call, ending);
-            }
-            Event::Ended(..) => {}
+            Event::Placed(call, claim) => self.placed(call, claim),
+            Event::NeverArrived(call) => self.never_arrived(call),
+            Event::Ended(call, ending) => self.ended(call, ending),
             Event::Composed(call) => self.composed(call, now),
             Event::Stop(stop) => self.stop(stop, now),
+            Event::Leave => self.is_leaving = true,
+            Event::Abandon => self.stop_waiting_for_record(),
             Event::Tick => self.tick(now),
             Event::Log(answer) => self.hear_log(answer, now),
             Event::LeaderTold(call, ending) => self.adopt(call, ending),
@@ -88,10 +92,9 @@ impl Turn {
         self.follow_order(now);
     }
 
-    /// What to do next. An entry for the log comes last, so that it takes in all that happened
-    /// together.
-    pub fn next_action(&mut self, now: Instant) -> Option<Action> {
-        self.calls.next_action().or_else(|| self.due_entry(now))
+    /// What to do next, apart from [`Turn::due_entry`].
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.calls.next_action()
     }
 
     /// When an [`Event::Tick`] is next due.
@@ -186,18 +189,23 @@ impl Turn {
     }
 
     fn start(&mut self, call: CallId, after: Option<CallId>, now: Instant) {
-        let deadline = self.clock.start(call, self.calls.timeout(call), now);
-        self.calls.ready(call, after, deadline);
+        self.begin_clock(call, after, now);
         match self.gate_for(call, after) {
             Some(gate) => self.calls.hold(call, gate),
             None => self.calls.dispatch(call),
         }
     }
 
-    /// What the call must still wait for, now that the order lets it start.
+    fn begin_clock(&mut self, call: CallId, after: Option<CallId>, now: Instant) {
+        let deadline = self.clock.start(call, self.calls.time_left(call, now), now);
+        self.calls.ready(call, after, deadline);
+    }
+
+    /// What the call must still wait for, now that the order lets it start. A write is not held here,
+    /// since it waits for its claim once it has a worker.
     fn gate_for(&mut self, call: CallId, after: Option<CallId>) -> Option<Gate> {
-        let write = self.calls.is_write(call);
-        self.role.owner()?.hold(call, write, after.is_some()).then_some(Gate::Record)
+        let is_read_that_waited = after.is_some() && !self.calls.is_write(call);
+        (is_read_that_waited && self.role.owner()?.hold_read(call)).then_some(Gate::Record)
     }
 
     /// Ends a call that the order has decided on.
@@ -224,8 +232,9 @@ impl Turn {
             // An adopted ending came from the log.
             Role::Owner(_) if matches!(ending, Ending::Adopted { .. }) => false,
             Role::Owner(owner) => {
-                owner.note_composed(call, is_followed, write || lacks_proof);
-                if may_be_late {
+                let may_be_late = may_be_late && !owner.is_sole;
+                owner.note_composed(call, is_followed, lacks_proof);
+                if write || may_be_late {
                     owner.send_soon(now);
                 }
                 lacks_proof || may_be_late

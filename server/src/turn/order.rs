@@ -103,6 +103,17 @@ impl Order {
         self.calls[call].known = Some(ending);
     }
 
+    /// An earlier attempt has started the call, so it needs no decision.
+    pub fn take_out(&mut self, call: CallId) {
+        self.calls[call].decided = true;
+    }
+
+    /// A call that was taken out has not started after all.
+    pub fn put_back(&mut self, call: CallId) {
+        self.calls[call].decided = false;
+        self.to_review.push(call);
+    }
+
     pub fn is_followed(&self, call: CallId) -> bool {
         self.followed.contains(call.index())
     }

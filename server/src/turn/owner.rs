@@ -1,22 +1,24 @@
-//! Decides what the owner of a keyed turn writes to its log, and when.
+//! Decides what the owner of a turn has stored, and when.
 
 use std::{mem::take, time::Duration};
 
 use tokio::time::Instant;
 
 use super::Draft;
-use crate::model::CallId;
+use crate::model::{CallId, Claim};
 
-/// A read's result usually travels with the claim of the write behind it. If that is not ready so
-/// soon, the result goes alone, so that it can be told.
+/// A result usually shares its sync with the next claim, or with the turn's other results. If those are
+/// not ready so soon, it goes alone.
 const GATHERING_WAIT: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct Owner {
+    /// The turn has no key, so no other attempt can take it over. Its entries go to the ledger alone.
+    pub is_sole: bool,
     next: Batch,
     /// The next entry should not wait for more to gather.
     urgent: bool,
-    /// When it becomes urgent, if a result in it waits to be told.
+    /// When it becomes urgent, if it has a write's result, or one that waits to be told.
     pub gathering_ends: Option<Instant>,
     /// One append is under way at a time.
     sent: Option<Batch>,
@@ -33,19 +35,25 @@ pub struct Batch {
 }
 
 impl Owner {
-    /// True if the call must wait for the next entry: a write for its claim, and a read that `waited`
-    /// for the results of the writes before it.
-    pub fn hold(&mut self, call: CallId, write: bool, waited: bool) -> bool {
-        let is_behind = self.urgent || self.sent.is_some() || self.composing > 0;
-        if write {
-            self.next.entry.claims.push(call);
-        }
-        let must_wait = write || (waited && is_behind);
+    /// True if a read that has waited for other calls must wait for the next entry too, which has
+    /// their results.
+    pub fn hold_read(&mut self, call: CallId) -> bool {
+        let must_wait = !self.is_sole && (self.has_unstored() || self.composing > 0);
         if must_wait {
             self.next.held.push(call);
             self.urgent = true;
         }
         must_wait
+    }
+
+    pub fn claim(&mut self, call: CallId, claim: Claim) {
+        self.next.entry.claims.push((call, claim));
+        self.urgent = true;
+    }
+
+    /// Whether a claim, or a result that is worth an entry, has not been stored yet.
+    pub fn has_unstored(&self) -> bool {
+        self.urgent || self.gathering_ends.is_some() || self.sent.is_some()
     }
 
     pub fn note_ended(&mut self, is_followed: bool) {

@@ -9,13 +9,13 @@ use super::calls::State;
 use super::clock::Clock;
 use super::follower::{Follower, Move};
 use super::owner::{Batch, Owner};
-use super::{Action, Found, LogAnswer, LogRequest, Start, Turn};
+use super::{Action, LogAnswer, LogRequest, Start, Turn};
 use crate::model::{CallId, Ending, Gate, Stop};
 
 pub enum Role {
     /// The turn is not whole yet, so its key has not been looked at. Reads may start.
     Undecided,
-    /// No other attempt can contradict this one.
+    /// It has no write to run, and no other attempt can contradict it.
     Alone,
     Owner(Box<Owner>),
     /// It hears from an attempt in the same process.
@@ -53,11 +53,15 @@ impl Role {
 
 impl Turn {
     pub(super) fn seal(&mut self, start: Start) {
-        (self.sealed, self.has_run_calls) = (true, matches!(start, Start::Alone | Start::Owner));
+        (self.sealed, self.has_run_calls) = (true, start.runs_calls());
         self.order.allow_writes();
         self.role = match start {
             Start::Alone => Role::Alone,
-            Start::Owner => Role::Owner(Box::new(self.owner_of_early_calls())),
+            Start::Owner | Start::Unkeyed => {
+                let mut owner = self.owner_of_early_calls();
+                owner.is_sole = start == Start::Unkeyed;
+                Role::Owner(Box::new(owner))
+            }
             Start::Joined => Role::Joined,
             Start::FollowsLog { may_take_over } => {
                 self.calls.act(Action::Log(LogRequest::Read));
@@ -65,7 +69,7 @@ impl Turn {
             }
             Start::InDoubt => return self.give_up(),
         };
-        if start == Start::Alone {
+        if matches!(start, Start::Alone | Start::Unkeyed) {
             self.calls.ids().for_each(|call| self.calls.prove(call));
         }
         if let Some(stop) = self.stopped {
@@ -88,7 +92,9 @@ impl Turn {
         owner
     }
 
-    pub(super) fn due_entry(&mut self, now: Instant) -> Option<Action> {
+    /// The entry that is due, if one is. Ask when no other action is left and the dispatcher has been
+    /// heard, so that the entry takes in all that happened together.
+    pub fn due_entry(&mut self, now: Instant) -> Option<Action> {
         let (owner, all_composed) = (self.role.owner()?, self.calls.are_composed());
         if all_composed {
             self.clock.begin_closing(now);
@@ -107,10 +113,15 @@ impl Turn {
                 return self.hear_log(answer, now);
             }
             (Role::FollowsLog(follower), answer) => match answer {
-                LogAnswer::Stored => return self.take_over(),
-                LogAnswer::Found(Found { claims, results, closes }) => {
-                    claims.iter().for_each(|&call| self.calls.mark_write(call));
-                    let next = follower.on_entry(claims, closes);
+                LogAnswer::Stored => return self.take_over(now),
+                LogAnswer::Found(entry) => {
+                    entry.claims.iter().for_each(|&(call, _)| self.calls.mark_write(call));
+                    let next = follower.on_entry(&entry, now);
+                    entry.results.into_iter().for_each(|(call, ending)| self.adopt(call, ending));
+                    next
+                }
+                LogAnswer::Settled(results) => {
+                    let next = follower.on_settlements(&results, now);
                     results.into_iter().for_each(|(call, ending)| self.adopt(call, ending));
                     next
                 }
@@ -125,7 +136,13 @@ impl Turn {
     }
 
     fn open_record_gate(&mut self, Batch { entry, held }: Batch) {
-        entry.claims.into_iter().chain(entry.results).for_each(|call| self.calls.prove(call));
+        entry.claims.iter().for_each(|(call, claim)| self.calls.release(*call, claim));
+        for call in entry.results {
+            self.calls.prove(call);
+            if self.calls.sending(call).is_some() {
+                self.calls.act(Action::Confirm(call));
+            }
+        }
         for call in held {
             if self.calls.state(call) == State::Held(Gate::Record) {
                 self.calls.dispatch(call);
@@ -133,17 +150,18 @@ impl Turn {
         }
     }
 
-    /// Another attempt owns the turn now. This one keeps only the writes that it claimed, which
-    /// nobody else will run, and the endings that nobody can contradict.
+    /// Another attempt owns the turn now. This one keeps only the writes that it has released, whose
+    /// results may still come here, and the endings that nobody can contradict.
     fn step_down(&mut self) {
         self.role = Role::FollowsLog(Box::new(Follower::new(false)));
         for call in self.calls.ids().rev() {
             let state = self.calls.state(call);
-            let is_running_read = state == State::Running && !self.calls.is_write(call);
-            if is_running_read {
+            let is_released = self.calls.sending(call).is_some_and(|it| it.is_released);
+            let must_withdraw = state == State::Running && !is_released;
+            if must_withdraw {
                 self.calls.act(Action::Withdraw(call, Stop::Cancelled));
             }
-            if is_running_read
+            if must_withdraw
                 || matches!(state, State::Held(_) | State::Unproven(_))
                 || self.calls.lacks_proof(call)
             {
@@ -156,18 +174,27 @@ impl Turn {
     }
 
     /// The owners before this one may have run any write that they claimed and gave no result for.
-    fn take_over(&mut self) {
+    fn take_over(&mut self, now: Instant) {
         let before = std::mem::replace(&mut self.role, Role::Owner(Box::default()));
         let Role::FollowsLog(follower) = before else { return };
         self.has_run_calls = true;
         self.calls.act(Action::TookOver);
-        for call in follower.claims {
-            self.adopt(call, Ending::Unknown { shutting_down: false });
+        for (call, claim) in follower.open_claims {
+            match claim.filter(|_| self.stopped.is_none()) {
+                Some(claim) if self.calls.state(call) == State::Waiting => {
+                    self.recall(call, claim, now);
+                }
+                _ => self.adopt(call, Ending::Unknown { shutting_down: false }),
+            }
         }
     }
 
     /// Ends a call by what is known of other attempts, unless this one knows better.
     pub(super) fn adopt(&mut self, call: CallId, ending: Ending) {
+        if self.calls.state(call) == State::Running && !ending.may_have_taken_effect(true) {
+            self.calls.act(Action::Withdraw(call, Stop::Cancelled));
+            self.calls.hand_over(call);
+        }
         if self.calls.state(call) == State::Waiting {
             self.order.learn(call, ending);
             self.compose(call, ending);
@@ -177,7 +204,6 @@ impl Turn {
     /// Stops waiting for proof or for another attempt, and answers what is left as unknown.
     pub(super) fn give_up(&mut self) {
         self.role = Role::Detached;
-        let unknown = Ending::Unknown { shutting_down: self.stopped == Some(Stop::Shutdown) };
         for call in self.calls.ids() {
             if self.calls.lacks_proof(call) {
                 self.calls.hand_over(call);
@@ -185,8 +211,20 @@ impl Turn {
                 // A read's result is worth having, and the writes behind it are said to be unknown.
                 self.calls.tell(call);
             }
-            self.adopt(call, unknown);
+            self.adopt(call, self.unknown());
         }
+    }
+
+    pub(super) fn unknown(&self) -> Ending {
+        Ending::Unknown { shutting_down: self.stopped == Some(Stop::Shutdown) }
+    }
+
+    /// The record is still given the true endings, which a later repeat can then learn.
+    pub(super) fn stop_waiting_for_record(&mut self) {
+        if let Some(entry) = self.role.owner().and_then(Owner::last_entry) {
+            self.calls.act(Action::Log(LogRequest::Append(entry)));
+        }
+        self.give_up();
     }
 
     /// `is_news` is false if the attempt had been stopped before.
@@ -208,12 +246,8 @@ impl Turn {
                 let next = follower.on_tick(now);
                 self.make(next);
             }
-            Role::Owner(owner) if self.clock.closing_ends.is_some_and(|end| end <= now) => {
-                // The log is still given the true endings, which a later repeat can then learn.
-                if let Some(entry) = owner.last_entry() {
-                    self.calls.act(Action::Log(LogRequest::Append(entry)));
-                }
-                self.give_up();
+            Role::Owner(_) if self.clock.closing_ends.is_some_and(|end| end <= now) => {
+                self.stop_waiting_for_record();
             }
             Role::Owner(owner) => owner.on_tick(now),
             _ => {}

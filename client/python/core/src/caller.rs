@@ -6,11 +6,12 @@ use parking_lot::Mutex;
 use pyo3::{exceptions::PyRuntimeError, prelude::*, types::PyDict};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
 use tokio_util::task::TaskTracker;
-use toolfan_client::proto::{self, Effect, cancel_turn_request, turn_event::Event};
+use toolfan_client::proto::{self, Effect, Resolution, cancel_turn_request, turn_event::Event};
 use toolfan_client::{Client as Inner, Turn};
 
+use crate::ledger::{self, WriteFilter};
 use crate::mailbox::{Letter, letter};
 use crate::request::{ReplyTo, Request};
 use crate::results::{self, outcome, plain_name};
@@ -115,6 +116,7 @@ impl Client {
         &self,
         turn_json: String,
         options: &Bound<PyDict>,
+        trace: Trace,
         reply_to: ReplyTo,
     ) -> PyResult<Request> {
         let request = turn_request(Some(turn_json), options)?;
@@ -127,7 +129,7 @@ impl Client {
             (id, name, toolset, input_json, effect, inspected.answer_key, inspected.runnable)
         };
         self.start(reply_to, async move |client| {
-            outcome(client.inspect(request).await, |inspected| {
+            outcome(client.trace(trace.0, trace.1).inspect(request).await, |inspected| {
                 letter(Vec::from_iter(inspected.calls.into_iter().map(fields)))
             })
         })
@@ -139,22 +141,31 @@ impl Client {
         allowed_tools: Vec<String>,
         include_batch_tool: bool,
         retry_for: Option<f64>,
+        trace: Trace,
         reply_to: ReplyTo,
     ) -> PyResult<Request> {
         let format = settings::format(format)?.into();
         let request = proto::ListToolsRequest { format, allowed_tools, include_batch_tool };
         let patience = retry_for.map_or(self.patience, seconds);
         self.start(reply_to, async move |client| {
-            outcome(client.patience(patience).list_tools(request).await, |listed| {
-                let names = Vec::from_iter(listed.tools.into_iter().map(|tool| tool.name));
-                letter((names, listed.tools_json, listed.left_out))
-            })
+            outcome(
+                client.trace(trace.0, trace.1).patience(patience).list_tools(request).await,
+                |listed| {
+                    let names = Vec::from_iter(listed.tools.into_iter().map(|tool| tool.name));
+                    letter((names, listed.tools_json, listed.left_out))
+                },
+            )
         })
     }
 
-    fn check_history(&self, history_json: String, reply_to: ReplyTo) -> PyResult<Request> {
+    fn check_history(
+        &self,
+        history_json: String,
+        trace: Trace,
+        reply_to: ReplyTo,
+    ) -> PyResult<Request> {
         self.start(reply_to, async move |client| {
-            outcome(client.check_history(history_json).await, |report| {
+            outcome(client.trace(trace.0, trace.1).check_history(history_json).await, |report| {
                 let findings = report.findings.into_iter();
                 letter((
                     Vec::from_iter(findings.map(|it| (it.rule, it.pointer, it.message))),
@@ -167,10 +178,51 @@ impl Client {
         })
     }
 
-    fn cancel(&self, name: String, is_key: bool, reply_to: ReplyTo) -> PyResult<Request> {
+    fn cancel(
+        &self,
+        name: String,
+        is_key: bool,
+        trace: Trace,
+        reply_to: ReplyTo,
+    ) -> PyResult<Request> {
         use cancel_turn_request::Turn::{IdempotencyKey, TurnId};
         let turn = if is_key { IdempotencyKey(name) } else { TurnId(name) };
-        self.start(reply_to, async move |client| outcome(client.cancel(turn).await, letter))
+        self.start(reply_to, async move |client| {
+            outcome(client.trace(trace.0, trace.1).cancel(turn).await, letter)
+        })
+    }
+
+    fn list_writes(
+        &self,
+        filter: WriteFilter,
+        trace: Trace,
+        reply_to: ReplyTo,
+    ) -> PyResult<Request> {
+        self.start(reply_to, async move |client| {
+            let listed = async {
+                let pages = client.trace(trace.0, trace.1).list_writes(filter.into()).await?;
+                pages.map(|page| Ok(page?.writes)).collect::<Result<Vec<_>, _>>().await
+            };
+            outcome(listed.await, |pages| {
+                letter(Vec::from_iter(pages.into_iter().flatten().map(ledger::Fields::from)))
+            })
+        })
+    }
+
+    fn resolve_write(
+        &self,
+        id: String,
+        is_done: bool,
+        note: String,
+        trace: Trace,
+        reply_to: ReplyTo,
+    ) -> PyResult<Request> {
+        let resolution = if is_done { Resolution::Done } else { Resolution::NotDone };
+        let request = proto::ResolveWriteRequest { id, resolution: resolution.into(), note };
+        self.start(reply_to, async move |client| {
+            let resolved = client.trace(trace.0, trace.1).resolve_write(request).await;
+            outcome(resolved, |write| letter(ledger::Fields::from(write)))
+        })
     }
 
     fn close(&self, reply_to: ReplyTo) -> PyResult<Request> {

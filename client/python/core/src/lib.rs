@@ -5,6 +5,7 @@
 
 mod answers;
 mod caller;
+mod ledger;
 mod mailbox;
 mod request;
 mod results;

@@ -163,6 +163,11 @@ impl Call {
     }
 
     #[getter]
+    fn turn_id(&self) -> &str {
+        self.call.turn_id()
+    }
+
+    #[getter]
     fn idempotency_key(&self) -> &str {
         self.call.idempotency_key()
     }

@@ -8,6 +8,7 @@ from ._errors import ConnectionLost, OutcomeUnknown, Refused, ToolError, Toolfan
 from ._fallback import fallback_messages
 from ._feed import AsyncFeed, Feed
 from ._history import Finding, HistoryReport
+from ._ledger import Write, WriteFilter
 from ._local import LocalServer, local
 from ._options import ExecuteOptions, TurnOptions
 from ._tool import ToolOptions, definition
@@ -43,6 +44,8 @@ __all__ = [
     "Turn",
     "TurnOptions",
     "Worker",
+    "Write",
+    "WriteFilter",
     "current_call",
     "definition",
     "fallback_messages",

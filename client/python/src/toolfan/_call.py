@@ -25,6 +25,7 @@ class Details(Protocol):
     """A call as it arrived."""
 
     tool_use_id: str
+    turn_id: str
     idempotency_key: str
     input_json: str
     context: dict[str, str]
@@ -46,6 +47,11 @@ class Call:
     @property
     def tool_use_id(self) -> str:
         return self._details.tool_use_id
+
+    @property
+    def turn_id(self) -> str:
+        """The id of the call's turn, as `Turn.id` and the ledger have it. Empty in a local tool."""
+        return self._details.turn_id
 
     @property
     def idempotency_key(self) -> str:

@@ -13,13 +13,14 @@ from ._endpoint import Endpoint
 from ._history import Finding, HistoryReport
 from ._hooks import Ferry, answer_calls, watcher
 from ._json import provider_json
+from ._ledger import Resolution, Write, WriteFilter, read_filter
 from ._mail import ask, wait
 from ._options import ExecuteOptions, Format, TurnOptions, allow_list, choice, names, read_options
 from ._turn import InspectedCall, Turn
 
 log = logging.getLogger("toolfan")
 
-RETRY_FOR = 5.0
+RETRY_FOR = 30.0
 _POLL_SECONDS = 0.05
 
 
@@ -60,7 +61,9 @@ class Caller:
             self._open_feeds.discard(tape)
 
     async def inspect(self, turn_json: str, settings: dict[str, Any]) -> list[InspectedCall]:
-        calls = await ask(partial(self._core.inspect, turn_json, settings))
+        calls = await ask(
+            partial(self._core.inspect, turn_json, settings, _tracing.current_headers())
+        )
         return [InspectedCall(*fields) for fields in calls]
 
     async def tools(
@@ -77,7 +80,9 @@ class Caller:
         wanted, deadline = set(names(wait_for)), time.monotonic() + timeout
         while True:
             retry_for = deadline - time.monotonic() if wanted else None
-            offered, tools_json, left_out = await ask(partial(start, retry_for))
+            offered, tools_json, left_out = await ask(
+                partial(start, retry_for, _tracing.current_headers())
+            )
             missing = wanted.difference(offered)
             if not missing:
                 break
@@ -89,7 +94,9 @@ class Caller:
         return list(json.loads(tools_json))
 
     async def check_history(self, history: object) -> HistoryReport:
-        start = partial(self._core.check_history, provider_json(history))
+        start = partial(
+            self._core.check_history, provider_json(history), _tracing.current_headers()
+        )
         found, unlisted, calls_per_turn, notes, repaired_json = await ask(start)
         findings = [Finding(*fields) for fields in found]
         return HistoryReport(findings, unlisted, calls_per_turn, notes, json.loads(repaired_json))
@@ -98,7 +105,16 @@ class Caller:
         name = turn_id or idempotency_key
         if not name or (turn_id and idempotency_key):
             raise ValueError("name the turn by either turn_id or idempotency_key")
-        return await ask(partial(self._core.cancel, name, not turn_id))
+        return await ask(partial(self._core.cancel, name, not turn_id, _tracing.current_headers()))
+
+    async def writes(self, wanted: WriteFilter) -> list[Write]:
+        start = partial(self._core.list_writes, read_filter(wanted), _tracing.current_headers())
+        return [Write._of(fields) for fields in await ask(start)]
+
+    async def resolve(self, id: str, resolution: Resolution, note: str) -> Write:
+        is_done = choice("resolution", resolution, Resolution) == "done"
+        start = partial(self._core.resolve_write, id, is_done, note, _tracing.current_headers())
+        return Write._of(await ask(start))
 
     async def close(self) -> None:
         for tape in tuple(self._open_feeds):

@@ -9,6 +9,7 @@ from ._endpoint import Credentials, find_endpoint
 from ._feed import AsyncFeed, Feed
 from ._history import HistoryReport
 from ._json import provider_json
+from ._ledger import Resolution, Write, WriteFilter
 from ._options import HOOKS, ExecuteOptions, Format, TurnOptions, read_options
 from ._turn import InspectedCall, Turn
 
@@ -89,6 +90,14 @@ class AsyncClient(_Configured):
         """Stops a turn, whose caller still gets a full result. False if none was running."""
         return await self._caller.cancel(turn_id, idempotency_key)
 
+    async def writes(self, **wanted: Unpack[WriteFilter]) -> list[Write]:
+        """The ledger's rows, newest first. It takes an operator's credential."""
+        return await self._caller.writes(wanted)
+
+    async def resolve(self, id: str, resolution: Resolution, *, note: str = "") -> Write:
+        """Says whether a write in doubt took effect. It takes an operator's credential."""
+        return await self._caller.resolve(id, resolution, note)
+
     async def close(self) -> None:
         """Disconnects, once the turns in flight have ended."""
         await self._caller.close()
@@ -146,6 +155,14 @@ class Client(_Configured):
     def cancel(self, turn_id: str | None = None, *, idempotency_key: str | None = None) -> bool:
         """Stops a turn, whose caller still gets a full result. False if none was running."""
         return block_on(lambda: self._caller.cancel(turn_id, idempotency_key))
+
+    def writes(self, **wanted: Unpack[WriteFilter]) -> list[Write]:
+        """The ledger's rows, newest first. It takes an operator's credential."""
+        return block_on(lambda: self._caller.writes(wanted))
+
+    def resolve(self, id: str, resolution: Resolution, *, note: str = "") -> Write:
+        """Says whether a write in doubt took effect. It takes an operator's credential."""
+        return block_on(lambda: self._caller.resolve(id, resolution, note))
 
     def close(self) -> None:
         """Disconnects, once the turns in flight have ended."""

@@ -80,7 +80,7 @@ class Client:
         self, tape: Tape, options: _Options, trace: _Trace, reply_to: _ReplyTo
     ) -> Request[TurnResult]: ...
     def inspect(
-        self, turn_json: str, options: _Options, reply_to: _ReplyTo
+        self, turn_json: str, options: _Options, trace: _Trace, reply_to: _ReplyTo
     ) -> Request[list[tuple[str, str, str, str, Literal["read", "write"] | None, str, bool]]]: ...
     def list_tools(
         self,
@@ -88,18 +88,28 @@ class Client:
         allowed_tools: Sequence[str],
         include_batch_tool: bool,
         retry_for: float | None,
+        trace: _Trace,
         reply_to: _ReplyTo,
     ) -> Request[tuple[list[str], str, Mapping[str, str]]]: ...
     def check_history(
-        self, history_json: str, reply_to: _ReplyTo
+        self, history_json: str, trace: _Trace, reply_to: _ReplyTo
     ) -> Request[tuple[list[tuple[str, str, str]], int, float, list[str], str]]: ...
-    def cancel(self, name: str, is_key: bool, reply_to: _ReplyTo) -> Request[bool]: ...
+    def cancel(
+        self, name: str, is_key: bool, trace: _Trace, reply_to: _ReplyTo
+    ) -> Request[bool]: ...
+    def list_writes(
+        self, filter: dict[str, Any], trace: _Trace, reply_to: _ReplyTo
+    ) -> Request[list[dict[str, Any]]]: ...
+    def resolve_write(
+        self, id: str, is_done: bool, note: str, trace: _Trace, reply_to: _ReplyTo
+    ) -> Request[dict[str, Any]]: ...
     def close(self, reply_to: _ReplyTo) -> Request[None]: ...
 
 @final
 class Call:
     tool: int
     tool_use_id: str
+    turn_id: str
     idempotency_key: str
     input_json: str
     context: dict[str, str]

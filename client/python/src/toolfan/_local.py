@@ -100,6 +100,8 @@ class LocalServer:
         # Settings meant for a production server must not reach this one.
         env = {name: value for name, value in os.environ.items() if not name.startswith("TOOLFAN_")}
         env.setdefault("RUST_LOG", "warn")
+        # Nor must it open the store that a config file names.
+        env["TOOLFAN_DATA_DIR"] = ":memory:"
         with tempfile.TemporaryDirectory(prefix="toolfan-") as folder:
             for role, token in (("caller", self.caller_token), ("worker", self.worker_token)):
                 Path(folder, role).write_text(token)

@@ -84,6 +84,7 @@ class _LocalDetails:
     input_json: str
     context: dict[str, str]
     idempotency_key: str = ""
+    turn_id: str = ""
     time_left: float = math.inf
 
 

@@ -177,7 +177,7 @@ impl<'a> Execution<'a> {
         let _seat = link.seat(0).await?;
         let request = self.client.traced(request, &self.trace)?;
         self.note_sent();
-        let events = link.stub.clone().stream_turn(request).await?.into_inner();
+        let events = link.executor().stream_turn(request).await?.into_inner();
         Ok(self.audience.follow(events).await?)
     }
 
@@ -190,7 +190,7 @@ impl<'a> Execution<'a> {
         let _seat = link.seat(0).await?;
         let request = self.client.traced(tape.play(options), &self.trace)?;
         self.note_sent();
-        let events = link.stub.clone().feed_turn(request).await?.into_inner();
+        let events = link.executor().feed_turn(request).await?.into_inner();
         Ok(self.audience.follow(events).await.map_err(|it| blame_body_limit(it, tape.bytes()))?)
     }
 

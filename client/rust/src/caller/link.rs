@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use toolfan_proto::executor_service_client::ExecutorServiceClient;
+use toolfan_proto::operator_service_client::OperatorServiceClient;
 use toolfan_proto::{DescribeServerRequest, DescribeServerResponse};
 
 use super::multiplex::{Multiplexer, Seat};
@@ -68,7 +69,7 @@ impl Dialer {
 }
 
 pub struct Link {
-    pub stub: Stub,
+    wire: Wire,
     server: Arc<Server>,
     retired: Arc<AtomicBool>,
     description: Renewed<Description>,
@@ -82,9 +83,17 @@ pub struct Description {
 
 impl Link {
     async fn open(server: Arc<Server>) -> Result<Self, Failure> {
-        let stub = Stub::new(server.dial().await?).max_decoding_message_size(MOST_MESSAGE_BYTES);
+        let wire = server.dial().await?;
         let (description, stream) = Default::default();
-        Ok(Self { stub, server, retired: Arc::default(), description, stream })
+        Ok(Self { wire, server, retired: Arc::default(), description, stream })
+    }
+
+    pub fn executor(&self) -> Stub {
+        Stub::new(self.wire.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES)
+    }
+
+    pub fn operator(&self) -> OperatorServiceClient<Wire> {
+        OperatorServiceClient::new(self.wire.clone()).max_decoding_message_size(MOST_MESSAGE_BYTES)
     }
 
     /// Makes the next request open a new connection, if that might avoid this failure.
@@ -99,7 +108,7 @@ impl Link {
             !it.server.record_id.is_empty() || it.asked.elapsed() < UNKNOWN_RECORD_KEPT
         };
         let ask = || {
-            let (mut stub, server) = (self.stub.clone(), self.server.clone());
+            let (mut stub, server) = (self.executor(), self.server.clone());
             async move {
                 let asked =
                     stub.describe_server(server.authorized(DescribeServerRequest {})?).await;
@@ -113,8 +122,7 @@ impl Link {
     /// A place for a turn that sends `bytes` on the shared stream. A turn with an RPC of its own
     /// needs one too: behind a proxy, only that open stream shows that the server is still there.
     pub async fn seat(&self, bytes: usize) -> Result<Seat, Failure> {
-        let open =
-            || Multiplexer::open(self.stub.clone(), self.server.clone(), self.retired.clone());
+        let open = || Multiplexer::open(self.executor(), self.server.clone(), self.retired.clone());
         loop {
             let stream = self.stream.get(Multiplexer::takes_turns, open).await?;
             if let Some(seat) = stream.seat(bytes)? {

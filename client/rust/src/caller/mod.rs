@@ -6,6 +6,7 @@ mod fallback;
 mod feed;
 mod link;
 mod multiplex;
+mod operator;
 mod resend;
 mod tape;
 mod turn;
@@ -18,7 +19,7 @@ use tonic::{Code, Request, Response, Status};
 use toolfan_proto::*;
 
 pub use self::fallback::{UNKNOWN, fallback_messages};
-use self::link::{Dialer, Stub};
+use self::link::{Dialer, Link};
 use self::resend::Patience;
 pub use self::turn::Turn;
 use crate::{Error, Server, trace, wire::Failure};
@@ -39,6 +40,7 @@ pub struct Client {
     cancels: TaskTracker,
     multiplex: bool,
     patience: Duration,
+    trace: Option<Arc<(String, String)>>,
 }
 
 impl Client {
@@ -48,7 +50,8 @@ impl Client {
             dialer: Arc::new(Dialer::new(server)),
             cancels: TaskTracker::new(),
             multiplex: false,
-            patience: Duration::from_secs(10),
+            patience: Duration::from_secs(30),
+            trace: None,
         }
     }
 
@@ -57,9 +60,14 @@ impl Client {
         Self { multiplex: true, ..self }
     }
 
-    /// How long to keep trying while the server is down or restarting. The default is 10 s.
+    /// How long to keep trying while the server is down or restarting. The default is 30 s.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Puts requests other than turns in this W3C trace context, instead of the current span's.
+    pub fn trace(self, traceparent: String, tracestate: String) -> Self {
+        Self { trace: Some(Arc::new((traceparent, tracestate))), ..self }
     }
 
     /// A turn, from the JSON of the provider's whole response. It runs when it is awaited.
@@ -82,8 +90,9 @@ impl Client {
 
     /// Lists tools. The response's `tools_json` is the value for the provider's request.
     pub async fn list_tools(&self, request: ListToolsRequest) -> Result<ListToolsResponse, Error> {
-        let listed =
-            self.ask(request, async |mut stub, request| stub.list_tools(request).await).await?;
+        let listed = self
+            .ask(request, async |link, request| link.executor().list_tools(request).await)
+            .await?;
         for (tool, reason) in &listed.left_out {
             tracing::warn!(?tool, ?reason, "the provider would reject a tool, so it is not listed");
         }
@@ -93,7 +102,7 @@ impl Client {
     /// Says which calls a turn holds, and runs none. If the server is out of reach, the error has a
     /// fallback reply for the turn.
     pub async fn inspect(&self, request: TurnRequest) -> Result<InspectTurnResponse, Error> {
-        let send = async |mut stub: Stub, request| stub.inspect_turn(request).await;
+        let send = async |link: Arc<Link>, request| link.executor().inspect_turn(request).await;
         let mut inspected = self.ask(request.clone(), send).await;
         if let Err(Error::Unreachable { messages_json, .. }) = &mut inspected {
             *messages_json = fallback::for_unsent(request);
@@ -107,14 +116,14 @@ impl Client {
         history_json: impl Into<String>,
     ) -> Result<CheckHistoryResponse, Error> {
         let request = CheckHistoryRequest { history_json: history_json.into() };
-        self.ask(request, async |mut stub, request| stub.check_history(request).await).await
+        self.ask(request, async |link, request| link.executor().check_history(request).await).await
     }
 
     /// Stops a running turn, which still ends with a full result. False if it is not running.
     pub async fn cancel(&self, turn: cancel_turn_request::Turn) -> Result<bool, Error> {
         match self
-            .ask(CancelTurnRequest { turn: Some(turn) }, async |mut stub, request| {
-                stub.cancel_turn(request).await
+            .ask(CancelTurnRequest { turn: Some(turn) }, async |link, request| {
+                link.executor().cancel_turn(request).await
             })
             .await
         {
@@ -149,17 +158,22 @@ impl Client {
     async fn ask<M: Clone, R, F>(
         &self,
         message: M,
-        send: impl Fn(Stub, Request<M>) -> F,
+        send: impl Fn(Arc<Link>, Request<M>) -> F,
     ) -> Result<R, Error>
     where
         F: Future<Output = Result<Response<R>, Status>>,
     {
-        let (mut patience, trace) = (Patience::new(self.patience), trace::current());
+        let mut patience = Patience::new(self.patience);
+        let trace = self.trace.as_deref().cloned().unwrap_or_else(trace::current);
         loop {
             let request = self.traced(message.clone(), &trace);
             let failure = match (request, self.dialer.link(None).await) {
-                (Ok(request), Ok(link)) => match send(link.stub.clone(), request).await {
+                (Ok(request), Ok(link)) => match send(link.clone(), request).await {
                     Ok(response) => return Ok(response.into_inner()),
+                    // Only for a turn does this code mean that another server might do.
+                    Err(status) if status.code() == Code::FailedPrecondition => {
+                        return Err(Error::Refused(status.into()));
+                    }
                     Err(status) => {
                         let failure = Failure::before_any_turn(status);
                         link.note(&failure);

@@ -10,6 +10,9 @@ use crate::{MOST_MESSAGE_BYTES, backoff, error::cause, wire::Failure};
 /// How long past a turn's timeout the server's own result is waited for.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// An attempt that lasts this long has reached a server that works.
+const WORKING_SERVER: Duration = Duration::from_millis(500);
+
 /// Spaces attempts, and ends them once failures have gone on for long enough.
 pub struct Patience {
     limit: Duration,
@@ -19,6 +22,13 @@ pub struct Patience {
 impl Patience {
     pub fn new(limit: Duration) -> Self {
         Self { limit, failing: None }
+    }
+
+    /// After an attempt that has `lasted` a good while, the next failure is a new one.
+    fn excuse(&mut self, lasted: Duration) {
+        if lasted > WORKING_SERVER.min(self.limit / 4) {
+            self.failing = None;
+        }
     }
 
     /// How long to wait before the next attempt. None if there is to be none.
@@ -83,7 +93,7 @@ impl Attempts {
     /// Fits the options to the server that is about to get them.
     pub fn aim_at(&mut self, server: &DescribeServerResponse, now: Instant) {
         let options = &mut self.options;
-        if server.record_shared && options.idempotency_key.is_empty() {
+        if options.idempotency_key.is_empty() {
             options.idempotency_key = format!("{:032x}", rand::random::<u128>());
             options.key_is_new = true;
         }
@@ -125,11 +135,8 @@ impl Attempts {
             },
             Failure::Broken(status) => {
                 (self.doubt, self.options.key_is_new) = (Some(status.clone()), false);
-                if lasted > self.patience.limit / 4 {
-                    // The server was there for a good while, so this is a new failure.
-                    self.patience = Patience::new(self.patience.limit);
-                }
-                !self.options.idempotency_key.is_empty() && !self.options.record_id.is_empty()
+                self.patience.excuse(lasted);
+                !self.options.record_id.is_empty()
             }
         };
         let failure = self.last_failure.insert(failure);

@@ -65,6 +65,11 @@ impl Call {
         &self.0.call.idempotency_key
     }
 
+    /// The id of the call's turn, as its caller and the ledger have it.
+    pub fn turn_id(&self) -> &str {
+        &self.0.call.turn_id
+    }
+
     /// The time until the call's deadline.
     pub fn time_left(&self) -> Duration {
         let timeout = self

@@ -280,15 +280,26 @@ async fn stay_connected(shared: Arc<Shared>, mut opened: Opened) {
         }
     }
     streams.join_all().await;
-    // A worker that is leaving comes back for as long as the server may be waiting for its writes.
-    while shared.keeper.awaits_recalls()
-        && let Ok(Ok((stream, _))) = tokio::time::timeout(RETURN_WAIT, connect(&shared, true)).await
-    {
+    let has_server = hand_over(&shared).await;
+    shared.tasks.close();
+    if !shared.tasks.is_empty() || has_server {
+        shared.tasks.wait().await;
+        hand_over(&shared).await;
+    }
+}
+
+/// A worker that is leaving comes back for as long as it has writes that a server has not heard of.
+/// False if no server took it in time.
+async fn hand_over(shared: &Arc<Shared>) -> bool {
+    while shared.keeper.awaits_recalls() {
+        let Ok(Ok((stream, _))) = tokio::time::timeout(RETURN_WAIT, connect(shared, true)).await
+        else {
+            return false;
+        };
         stream.serve().await;
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
-    shared.tasks.close();
-    shared.tasks.wait().await;
+    true
 }
 
 /// Is ready after SIGTERM or Ctrl-C. It listens from when it is called, not from when it is polled.

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use prost::Message;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
-use toolfan_proto::{CallResult, Content, DEFAULT_MESSAGE_BYTES, Hello, Progress, WorkerFrame};
+use toolfan_proto::{
+    CallResult, Content, DEFAULT_MESSAGE_BYTES, Hello, Offer, Progress, WorkerFrame,
+};
 
 use super::Call;
 
@@ -25,6 +27,7 @@ struct State {
     progress: VecDeque<Progress>,
     /// At most one for each slot and each recall, with its size.
     results: VecDeque<(CallResult, usize)>,
+    offers: VecDeque<Offer>,
     drain: bool,
     heartbeat: bool,
     closed: bool,
@@ -37,13 +40,19 @@ struct State {
 
 impl State {
     fn queue(&mut self, mut result: CallResult, is_write: bool) {
-        let mut size = result.encoded_len();
-        if size + 16 > self.most_bytes {
-            let why = format!("is too large to return (the limit is {})", self.most_bytes);
-            withhold(&mut result, is_write, &why);
-            size = result.encoded_len();
-        }
+        let size = self.fit(&mut result, is_write, 16);
         self.results.push_back((result, size));
+    }
+
+    /// Makes the result fit a frame with so much else in it, and returns its size.
+    fn fit(&self, result: &mut CallResult, is_write: bool, margin: usize) -> usize {
+        let size = result.encoded_len();
+        if size + margin <= self.most_bytes {
+            return size;
+        }
+        let why = format!("is too large to return (the limit is {})", self.most_bytes);
+        withhold(result, is_write, &why);
+        result.encoded_len()
     }
 }
 
@@ -135,17 +144,20 @@ impl Outbox {
         self.change(|state| state.queue(result, true));
     }
 
+    pub fn offer(&self, mut offer: Offer) {
+        self.change(|state| {
+            state.fit(offer.result.get_or_insert_default(), true, 32 + offer.ledger_id.len());
+            state.offers.push_back(offer);
+        });
+    }
+
     /// Takes all that is ready and fits one frame.
     pub fn poll_frame(&self, context: &mut Context) -> Poll<Option<WorkerFrame>> {
         let mut state = self.0.lock();
         if state.closed {
             return Poll::Ready(None);
         }
-        let mut frame = WorkerFrame {
-            hello: state.hello.take(),
-            drain: std::mem::take(&mut state.drain),
-            ..WorkerFrame::default()
-        };
+        let mut frame = WorkerFrame { hello: state.hello.take(), ..WorkerFrame::default() };
         let (budget, mut size) = (
             state.most_bytes.min(FRAME_TARGET),
             frame.hello.as_ref().map_or(0, Hello::encoded_len),
@@ -165,6 +177,11 @@ impl Outbox {
         while let Some((result, _)) = state.results.pop_front_if(|(_, size)| fits(*size)) {
             frame.results.push(result);
         }
+        while let Some(offer) = state.offers.pop_front_if(|offer| fits(offer.encoded_len())) {
+            frame.offers.push(offer);
+        }
+        // The server may end the stream as soon as it reads this.
+        frame.drain = state.offers.is_empty() && std::mem::take(&mut state.drain);
         if std::mem::take(&mut state.heartbeat) || size > 0 || frame.drain {
             return Poll::Ready(Some(frame));
         }

@@ -23,6 +23,9 @@ const WELCOME_WAIT: Duration = Duration::from_secs(30);
 /// Slots come free in bursts, and one hello is enough for a burst.
 const HELLO_GAP: Duration = Duration::from_millis(100);
 
+/// How often the kept results are looked at.
+const KEEPING: Duration = Duration::from_secs(1);
+
 pub struct Stream {
     shared: Arc<Shared>,
     number: u64,
@@ -101,10 +104,15 @@ impl Stream {
             };
             tokio::select! {
                 () = keep_hello_true => {}
-                () = shared.draining.cancelled() => outbox.drain(),
+                () = shared.draining.cancelled() => {
+                    shared.keeper.offer(Instant::now(), number, &outbox, true);
+                    outbox.drain();
+                }
             }
             std::future::pending::<()>().await;
         });
+        let mut keeping = tokio::time::interval_at((Instant::now() + KEEPING).into(), KEEPING);
+        keeping.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut silent_ticks = 0;
         loop {
             tokio::select! {
@@ -123,6 +131,9 @@ impl Stream {
                         return (shared.warn)("lost the server", "it missed three heartbeats");
                     }
                     self.outbox.heartbeat();
+                }
+                _ = keeping.tick() => {
+                    shared.keeper.offer(Instant::now(), number, &self.outbox, false);
                     shared.keeper.sweep(Instant::now());
                 }
                 () = &mut errands => {}
@@ -130,8 +141,9 @@ impl Stream {
         }
     }
 
-    fn receive(&mut self, ServerFrame { welcome, calls, cancels, drain, confirms }: ServerFrame) {
-        self.shared.keeper.confirm(&confirms);
+    fn receive(&mut self, frame: ServerFrame) {
+        let ServerFrame { welcome, calls, cancels, drain, confirms, noted } = frame;
+        self.shared.keeper.acknowledge(&confirms, &noted);
         if let Some(welcome) = welcome {
             self.outbox.limit_frames(welcome.max_frame_bytes as usize);
             for (tool, reason) in welcome.refused {
@@ -180,13 +192,11 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
         Ok(slot) => Some(slot),
         Err(_) => Box::pin(wait_for_slot(&shared, &call)).await,
     };
-    // If only its stream is lost, a recall may yet have it sent again.
-    let never_arrived = call.is_unwanted() && !call.is_cancelled();
+    let (is_kept, is_too_late) =
+        (call.raw().write_id != 0, call.is_unwanted() || call.time_left().is_zero());
     let outcome = match tool {
+        _ if is_too_late => Err("Not executed: the call was cancelled or timed out first.".into()),
         None => Err("Not executed: the worker no longer offers this tool.".into()),
-        Some(_) if call.is_unwanted() || call.time_left().is_zero() => {
-            Err("Not executed: the call was cancelled or timed out first.".into())
-        }
         Some(tool) if call.raw().traceparent.is_empty() => run(&tool, &call).await,
         Some(tool) => Box::pin(run(&tool, &call).instrument(span(call.raw()))).await,
     };
@@ -197,8 +207,13 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
     };
     let (content, is_error, outcome_unknown) = match outcome {
         Ok(content) => (content, false, false),
-        Err(error) => (error.content, true, error.outcome_unknown),
+        // A write that fails once it is told to stop may have stopped half way.
+        Err(error) => {
+            let was_stopped = is_kept && !is_too_late && call.is_cancelled();
+            (error.content, true, error.outcome_unknown || was_stopped)
+        }
     };
+    let never_arrived = is_kept && is_too_late;
     let result = CallResult { call_id: 0, content, is_error, outcome_unknown, never_arrived };
     shared.keeper.finish(&call, result);
 }

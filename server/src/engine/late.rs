@@ -1,0 +1,69 @@
+//! Settles the ledger with the results of writes that no turn waits for any more.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::{Engine, journal::insist};
+use crate::dispatch::LateResult;
+use crate::model::{TurnId, unix_millis};
+use crate::store::{Change, Contents, Output, Record, Row, row};
+
+const TURNS_AT_ONCE: usize = 32;
+
+impl Engine {
+    /// Runs for as long as it is polled.
+    pub async fn keep_settling(&self) {
+        loop {
+            let mut turns = BTreeMap::<TurnId, Vec<LateResult>>::new();
+            for late in self.dispatcher.late_results().await {
+                turns.entry(late.write.turn).or_default().push(late);
+            }
+            let Some(record) = self.record.get() else { continue };
+            let settle = |(turn, results)| self.settle_turn(&**record, turn, results);
+            stream::iter(turns).for_each_concurrent(TURNS_AT_ONCE, settle).await;
+        }
+    }
+
+    async fn settle_turn(&self, record: &dyn Record, turn: TurnId, results: Vec<LateResult>) {
+        let rows = insist(|| record.rows(turn)).await;
+        for late in results {
+            let (receipt, is_offer) = (late.receipt, late.is_offer);
+            let row = rows.iter().find(|row| row.id() == late.write);
+            if let Some(change) = row.and_then(|row| settlement(row, late)).map(Arc::new) {
+                insist(|| record.store(change.clone())).await;
+                let ledger_id = change.rows[0].id().to_string();
+                tracing::info!(ledger_id, "a write's result came late, and is in the ledger");
+            }
+            // Until the write has an end, an attempt that takes its turn over may still recall it.
+            match row.is_some_and(|row| row.end.is_some()) {
+                _ if receipt.write_id == 0 => {}
+                true => self.dispatcher.confirm(receipt),
+                false if is_offer => self.dispatcher.note(receipt),
+                false => {}
+            }
+        }
+    }
+}
+
+/// What the result adds to its row, if anything.
+fn settlement(row: &Row, late: LateResult) -> Option<Change> {
+    let LateResult { write, result, has_content, receipt, is_offer } = late;
+    let is_last_sending = row.claim.as_ref().is_some_and(|it| it.write_id == receipt.write_id);
+    let must_be_last_sending = is_offer || result.never_arrived;
+    let is_known = row.has_certain_end() || row.late.as_ref().is_some_and(|it| it.never_began == 0);
+    if is_known || result.outcome_unknown || (must_be_last_sending && !is_last_sending) {
+        return None;
+    }
+    let is_wanted = has_content && !result.never_arrived && row.facts.as_ref()?.is_keyed;
+    let output = is_wanted.then(|| Output::new(write.turn, Contents::write([result.content])));
+    let mut part = Row::of(write);
+    part.late = Some(row::Late {
+        at: unix_millis(),
+        is_error: result.is_error,
+        output: output.as_ref().map_or(0, |output| output.name),
+        never_began: if result.never_arrived { receipt.write_id } else { 0 },
+    });
+    Some(Change { append: None, output, rows: vec![part] })
+}

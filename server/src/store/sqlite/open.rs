@@ -1,0 +1,166 @@
+//! Opens the database, or says why it cannot be used. A file that is refused is left as it was.
+
+use std::fs::{DirBuilder, OpenOptions};
+use std::{io::ErrorKind, path::Path, time::Duration};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, config::DbConfig};
+
+use super::disk::{Disk, PAGE_BYTES};
+use crate::store::FORMAT_VERSION;
+
+pub const FILE: &str = "toolfan.sqlite";
+
+/// "tfan", in the file's header.
+const APPLICATION_ID: u32 = 0x7466_616e;
+
+/// The process before this one may be just about to exit.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+
+/// A check reads every page, so a larger file would hold up each start. Damage to one is noticed when
+/// the page is needed.
+const CHECKED_BYTES: u64 = 32 << 20;
+
+const CACHE_KIB: i32 = 16 << 10;
+
+const TABLES: &str = "
+    CREATE TABLE store (id TEXT NOT NULL);
+    INSERT INTO store VALUES (lower(hex(randomblob(12))));
+
+    CREATE TABLE namespaces (
+        number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
+        record_bytes INTEGER NOT NULL, output_bytes INTEGER NOT NULL, ledger_bytes INTEGER NOT NULL);
+
+    CREATE TABLE entries (
+        namespace INTEGER, turn BLOB, place INTEGER, key BLOB, turn_ends INTEGER NOT NULL,
+        entry BLOB NOT NULL, PRIMARY KEY (namespace, turn, place)) WITHOUT ROWID;
+    CREATE UNIQUE INDEX keys ON entries (key) WHERE key IS NOT NULL;
+
+    CREATE TABLE outputs (
+        namespace INTEGER NOT NULL, turn BLOB NOT NULL, name INTEGER NOT NULL, size INTEGER NOT NULL,
+        contents BLOB NOT NULL, UNIQUE (namespace, turn, name));
+
+    CREATE TABLE writes (
+        number INTEGER PRIMARY KEY, namespace INTEGER NOT NULL, started_at INTEGER NOT NULL,
+        is_open INTEGER NOT NULL, changed_at INTEGER NOT NULL, turn BLOB NOT NULL,
+        call INTEGER NOT NULL, row BLOB NOT NULL, UNIQUE (namespace, turn, call));
+    CREATE INDEX open_writes ON writes (number) WHERE is_open;
+";
+
+pub fn open(folder: Option<&Path>) -> anyhow::Result<(Connection, Option<Disk>)> {
+    let Some(folder) = folder else {
+        let connection = Connection::open_in_memory()?;
+        set_up(&connection, true)?;
+        return Ok((connection, None));
+    };
+    let file = folder.join(FILE);
+    create_private(folder, &file)?;
+    let disk = Disk::of(file.clone()).context("cannot see how much of its disk is free")?;
+    Ok((open_file(&file, &disk).map_err(explain)?, Some(disk)))
+}
+
+/// The file holds inputs and outputs. SQLite gives its log the same mode.
+fn create_private(folder: &Path, file: &Path) -> anyhow::Result<()> {
+    let (mut folders, mut files) = (DirBuilder::new(), OpenOptions::new());
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+        folders.mode(0o700);
+        files.mode(0o600);
+    }
+    folders.recursive(true).create(folder).context("cannot create the folder")?;
+    match files.write(true).create_new(true).open(file) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+            Err(error).context("cannot write to the folder")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn open_file(file: &Path, disk: &Disk) -> anyhow::Result<Connection> {
+    // An absolute path cannot be taken for a URI.
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(std::path::absolute(file)?, flags)?;
+    ensure!(!connection.is_readonly(MAIN_DB)?, "{FILE} is read-only");
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    connection.busy_timeout(LOCK_WAIT)?;
+    // The lock is held until the process ends, however it ends.
+    connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")?;
+    let is_new = check(&connection, file)?;
+    connection.execute_batch(&format!(
+        "PRAGMA page_size = {PAGE_BYTES};
+         PRAGMA journal_mode = WAL;
+         PRAGMA synchronous = FULL;
+         PRAGMA fullfsync = ON;
+         PRAGMA wal_autocheckpoint = {pages};
+         PRAGMA journal_size_limit = {log_bytes};",
+        pages = disk.log_pages(),
+        log_bytes = 2 * PAGE_BYTES * u64::from(disk.log_pages()),
+    ))?;
+    set_up(&connection, is_new)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    Ok(connection)
+}
+
+/// True if the database is empty.
+fn check(connection: &Connection, file: &Path) -> anyhow::Result<bool> {
+    let number = |query| connection.query_one(query, [], |row| row.get::<_, i64>(0));
+    let (application, version) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
+    if version > FORMAT_VERSION.into() {
+        bail!(
+            "{FILE} is in format version {version}, which a later toolfan wrote. This one reads up \
+             to version {FORMAT_VERSION}: run the later one"
+        );
+    }
+    if (application, version, number("SELECT count(*) FROM sqlite_schema")?) == (0, 0, 0) {
+        return Ok(true);
+    }
+    ensure!(application == i64::from(APPLICATION_ID), "{FILE} is the database of another program");
+    if file.metadata()?.len() <= CHECKED_BYTES {
+        let found: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if found != "ok" {
+            return Err(damaged(found.lines().last().unwrap_or_default()));
+        }
+    }
+    Ok(false)
+}
+
+fn set_up(connection: &Connection, is_new: bool) -> rusqlite::Result<()> {
+    connection.set_prepared_statement_cache_capacity(64);
+    // The image may have no other folder that can be written.
+    connection
+        .execute_batch(&format!("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -{CACHE_KIB}"))?;
+    if is_new {
+        connection.execute_batch(&format!(
+            "BEGIN;
+             PRAGMA application_id = {APPLICATION_ID};
+             PRAGMA user_version = {FORMAT_VERSION};
+             {TABLES}
+             COMMIT"
+        ))?;
+    }
+    Ok(())
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code) {
+        Some(ErrorCode::DatabaseBusy) => {
+            anyhow!(
+                "it is in use by another server or program. Give each server a folder of its own"
+            )
+        }
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => damaged(error),
+        Some(ErrorCode::DiskFull) => anyhow!("its disk is full"),
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
+            anyhow!("the folder or {FILE} is read-only for this user ({error})")
+        }
+        _ => error,
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!(
+        "{FILE} is damaged ({cause}), and was left as it is. To start afresh, without the keys and \
+         the ledger, move the folder's files away"
+    )
+}
