@@ -25,16 +25,12 @@ impl TurnId {
         #[cfg(test)]
         return Self(fastrand::u128(..));
         #[cfg(not(test))]
-        Self::first_at(super::unix_millis()).with_random(rand::random())
+        Self(Self::first_at(super::unix_millis()).0 | rand::random_range(0..1 << RANDOM_BITS))
     }
 
     /// The lowest id of a turn that began at this time.
     pub fn first_at(time: UnixMillis) -> Self {
         Self(u128::from(time) << RANDOM_BITS)
-    }
-
-    pub fn with_random(self, random: u128) -> Self {
-        Self(self.0 | (random >> (u128::BITS - RANDOM_BITS)))
     }
 
     /// Reads the form that callers see.

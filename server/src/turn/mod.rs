@@ -14,6 +14,8 @@ mod owner;
 mod protocol;
 mod role;
 #[cfg(test)]
+mod stories;
+#[cfg(test)]
 mod tests;
 mod writes;
 

@@ -114,7 +114,7 @@ impl World {
 
     fn handle(&mut self, event: Event) {
         self.turn.handle(event, self.now);
-        while let Some(action) = self.turn.next_action(self.now) {
+        while let Some(action) = self.turn.next_action() {
             self.perform(action);
         }
     }
@@ -228,118 +228,4 @@ proptest! {
         }
         prop_assert!(world.ends.iter().all(Option::is_some));
     }
-}
-
-/// A sealed turn of writes that all conflict.
-fn writes(count: usize, start: Start, now: Instant) -> Turn {
-    let deadline = Deadline::new(now, Duration::from_secs(60), None);
-    let mut turn = Turn::new(Policy::Auto, deadline);
-    let write = Plan { write: true, timeout: Duration::from_secs(1), ..Plan::default() };
-    turn.add(std::iter::repeat_n(write, count));
-    turn.handle(Event::Sealed(start), now);
-    turn
-}
-
-/// Handles the event, composes every reply at once, and returns all that the turn asked for.
-fn step(turn: &mut Turn, event: Event, now: Instant) -> Vec<Action> {
-    turn.handle(event, now);
-    let next = || {
-        let action = turn.next_action(now)?;
-        if let Action::Compose { call, .. } = action {
-            turn.handle(Event::Composed(call), now);
-        }
-        Some(action)
-    };
-    std::iter::from_fn(next).collect()
-}
-
-const FIRST: CallId = CallId(0);
-
-fn append(claims: &[CallId], results: &[CallId], closes: bool) -> Action {
-    Action::Log(LogRequest::Append(Draft {
-        claims: claims.into(),
-        results: results.into(),
-        closes,
-    }))
-}
-
-fn compose(ending: Ending) -> Action {
-    Action::Compose { call: FIRST, ending, write: true }
-}
-
-#[test]
-fn a_failed_write_skips_the_longest_turn_without_recursion() {
-    let now = Instant::now();
-    let mut turn = writes(16_384, Start::Alone, now);
-    let actions = step(&mut turn, Event::Ended(FIRST, Ending::Answered { is_error: true }), now);
-    let is_skip =
-        |it: &&Action| matches!(it, Action::Compose { ending: Ending::Skipped { .. }, .. });
-    assert_eq!(actions.iter().filter(is_skip).count(), 16_383);
-    assert!(turn.is_over());
-}
-
-#[test]
-fn a_keyed_write_is_claimed_then_run_then_recorded() {
-    let now = Instant::now();
-    let mut turn = writes(1, Start::Owner, now);
-    let ready = Action::Ready { call: FIRST, after: None };
-    assert_eq!(step(&mut turn, Event::Tick, now), [ready, append(&[FIRST], &[], false)]);
-    let dispatch = Action::Dispatch { call: FIRST, deadline: now + Duration::from_secs(1) };
-    assert_eq!(step(&mut turn, Event::Log(LogAnswer::Stored), now), [dispatch]);
-    let answered = Ending::Answered { is_error: false };
-    let ended = step(&mut turn, Event::Ended(FIRST, answered), now);
-    assert_eq!(ended, [compose(answered), Action::Tell(FIRST), append(&[], &[FIRST], true)]);
-    assert!(!turn.is_over());
-    step(&mut turn, Event::Log(LogAnswer::Stored), now);
-    assert!(turn.is_over());
-}
-
-#[test]
-fn a_write_that_timed_out_unclaimed_is_told_only_with_proof_or_as_unknown() {
-    let began = Instant::now();
-    let timed_out = || {
-        let (mut turn, now) = (writes(1, Start::Owner, began), began + Duration::from_secs(1));
-        step(&mut turn, Event::Tick, began);
-        let held = Ending::Stopped(Stop::CallDeadline, Reach::Held(Gate::Record));
-        assert_eq!(step(&mut turn, Event::Tick, now), [compose(held)]);
-        (turn, now)
-    };
-    let (mut turn, now) = timed_out();
-    let closing = append(&[], &[FIRST], true);
-    assert_eq!(
-        step(&mut turn, Event::Log(LogAnswer::Stored), now),
-        [Action::Tell(FIRST), closing.clone()]
-    );
-
-    let (mut turn, _) = timed_out();
-    let (later, unknown) = (turn.next_tick().unwrap(), Ending::Unknown { shutting_down: false });
-    assert_eq!(
-        step(&mut turn, Event::Tick, later),
-        [closing, compose(unknown), Action::Tell(FIRST)]
-    );
-    assert!(turn.is_over());
-
-    let (mut turn, now) = timed_out();
-    let takeover = Event::Log(LogAnswer::Found(Found::default()));
-    assert_eq!(step(&mut turn, takeover, now), [Action::Log(LogRequest::Read)]);
-    let theirs = Ending::Adopted { outcome: Outcome::Succeeded, may_have_taken_effect: false };
-    let close = Found { claims: vec![FIRST], results: vec![(FIRST, theirs)], closes: true };
-    assert_eq!(
-        step(&mut turn, Event::Log(LogAnswer::Found(close)), now),
-        [compose(theirs), Action::Tell(FIRST)]
-    );
-}
-
-#[test]
-fn a_write_is_not_claimed_while_the_reply_of_a_read_before_it_is_being_composed() {
-    let (now, write) = (Instant::now(), CallId(1));
-    let mut turn = Turn::new(Policy::Auto, Deadline::new(now, Duration::from_secs(60), None));
-    let plan = |write| Plan { write, timeout: Duration::from_secs(1), ..Plan::default() };
-    turn.add([plan(false), plan(true)].into_iter());
-    step(&mut turn, Event::Sealed(Start::Owner), now);
-    turn.handle(Event::Ended(FIRST, Ending::Answered { is_error: false }), now);
-    assert!(std::iter::from_fn(|| turn.next_action(now)).all(|it| !matches!(it, Action::Log(_))));
-    let actions = step(&mut turn, Event::Composed(FIRST), now);
-    assert_eq!(actions, [append(&[write], &[FIRST], false)]);
-    assert_eq!(step(&mut turn, Event::Log(LogAnswer::Stored), now)[0], Action::Tell(FIRST));
 }

@@ -105,6 +105,7 @@ impl Setup {
         let mut command = toolfan_command(self.soft_file_limit);
         command.current_dir(self.folder.path()).args(["serve", "--exit-with-stdin"]);
         command.env("TOOLFAN_LISTEN", "127.0.0.1:0").env("TOOLFAN_ADMIN_LISTEN", "127.0.0.1:0");
+        command.env("XDG_STATE_HOME", self.path("state"));
         command.args(&self.flags).envs(self.variables.clone());
         Process::spawn("toolfan", &mut command).unwrap()
     }

@@ -15,7 +15,7 @@ use toolfan_client::{Client, Error, Turn};
 use toolfan_kit::{NatsVersion, PATIENCE, Relay, eventually};
 
 use crate::fleet::{Fleet, Shape};
-use crate::ledger::{Reply, audit};
+use crate::ledger::{Reply, audit, audit_rows};
 use crate::mebibytes;
 use crate::plan::{self, Step};
 
@@ -65,15 +65,15 @@ enum Fault {
     NatsOutage,
 }
 
-const ONE_SERVER_FAULTS: [Fault; 5] = [
+const ONE_SERVER_FAULTS: [Fault; 6] = [
     Fault::KillWorker,
     Fault::FreezeWorker,
     Fault::DrainWorker,
     Fault::SilenceWorker,
     Fault::DisconnectCallers,
-];
-const CLUSTER_FAULTS: [Fault; 6] = [
     Fault::KillReplica,
+];
+const CLUSTER_FAULTS: [Fault; 5] = [
     Fault::PauseReplicaBriefly,
     Fault::PauseReplicaUntilDead,
     Fault::PauseReplicaPastDeadlines,
@@ -84,9 +84,7 @@ const CLUSTER_FAULTS: [Fault; 6] = [
 struct Run {
     options: Options,
     fleet: Fleet,
-    /// For turns without a key, which cannot survive a broken connection.
-    steady: Vec<(Client, Relay)>,
-    flaky: Vec<(Client, Relay)>,
+    callers: Vec<(Client, Relay)>,
     /// Faults let turns go in batches, so that each fault meets traffic on a machine of any speed.
     allowed: watch::Sender<usize>,
     started: watch::Sender<usize>,
@@ -105,7 +103,7 @@ pub async fn run(options: Options, folder: &Path) -> Result<()> {
     let nats = if options.current_nats { NatsVersion::Current } else { NatsVersion::Debian };
     let mut shape =
         Shape { heartbeat: HEARTBEAT, ..Shape::spread(options.cluster.then_some(nats)) };
-    // On a cluster the record is not in the replicas' memory, and keys must outlast an outage.
+    // On a cluster, keys must outlast an outage.
     if !options.cluster {
         shape.settings.push(format!("--key-retention={KEY_RETENTION}"));
     }
@@ -113,8 +111,7 @@ pub async fn run(options: Options, folder: &Path) -> Result<()> {
     let heap_before = largest_heap(&fleet).await?;
     let run = Run {
         options,
-        steady: fleet.callers(2).await,
-        flaky: fleet.callers(6).await,
+        callers: fleet.callers(8).await,
         fleet,
         allowed: watch::Sender::new(0),
         started: watch::Sender::new(0),
@@ -130,8 +127,10 @@ pub async fn run(options: Options, folder: &Path) -> Result<()> {
 
     // The ledger is whole only once nothing runs, and is worth reading even if something does.
     let settled = run.fleet.settle().await;
-    let succeeded = audit(&run.replies.take(), &run.fleet.ledger()?)?;
+    let replies = run.replies.take();
+    let succeeded = audit(&replies, &run.fleet.ledger()?)?;
     settled?;
+    audit_rows(&run.fleet.writes().await?, &replies, &run.fleet.ledger()?)?;
     // A server that ran nothing would have a clean ledger too.
     ensure!(succeeded > 0.5, "only {:.0}% of the calls succeeded", succeeded * 100.0);
 
@@ -203,8 +202,8 @@ impl Run {
         }
         steps.iter_mut().for_each(|step| step.fails = random.random_bool(0.02));
 
-        let attempt = |callers: &[(Client, Relay)], key: &str, random: &mut StdRng| {
-            let (client, _) = &callers[random.random_range(0..callers.len())];
+        let attempt = |key: &str, random: &mut StdRng| {
+            let (client, _) = &self.callers[random.random_range(0..self.callers.len())];
             let mut turn =
                 client.turn(plan::to_json(&steps)).call_timeout(call_timeout).idempotency_key(key);
             let has_timeout = self.options.cluster && random.random_bool(0.5);
@@ -213,14 +212,15 @@ impl Run {
             }
             Attempt { turn, has_timeout, watched: random.random_bool(0.4) }
         };
-        let keyed = |random: &mut StdRng| attempt(&self.flaky, &format!("turn-{number}"), random);
+        let keyed = |random: &mut StdRng| attempt(&format!("turn-{number}"), random);
         let finish = async |attempt| {
             let reply = Attempt::send(attempt, &steps, None).await;
             self.replies.borrow_mut().push(reply);
         };
         let pause = Duration::from_millis(random.random_range(0..15));
         match random.random_range(0..10) {
-            0..3 => finish(attempt(&self.steady, "", random)).await,
+            // The SDK makes up a key.
+            0..3 => finish(attempt("", random)).await,
             // The caller gives up, which cancels the turn, and then asks what became of it.
             3 => {
                 let reply = keyed(random).send(&steps, Some(pause)).await;
@@ -297,7 +297,7 @@ impl Run {
             }
             Fault::DisconnectCallers => {
                 self.cue(batch).await?;
-                self.flaky.iter().for_each(|(_, relay)| relay.cut());
+                self.callers.iter().for_each(|(_, relay)| relay.cut());
             }
             Fault::KillReplica => {
                 let index = random.random_range(0..fleet.replicas.len());

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures_util::TryStreamExt;
 use tokio::sync::Mutex;
+use toolfan_client::proto::{Outcome, Write};
 use toolfan_client::{Client, Server};
 use toolfan_kit::{
     Backends, Nats, NatsSetup, NatsVersion, PATIENCE, Process, Relay, Topology, eventually,
@@ -107,7 +109,7 @@ impl Fleet {
 
     pub async fn start_replica(&self, index: usize) -> Result<Replica> {
         let mut command = server_command();
-        command.args(&self.shape.settings);
+        command.args(&self.shape.settings).arg("--data-dir").arg(self.folder.join("data"));
         let replica =
             Replica::start(&format!("replica-{index}"), &mut command, &self.folder).await?;
         let mut backends = self.backends.lock();
@@ -131,6 +133,19 @@ impl Fleet {
 
     pub fn ledger(&self) -> Result<Ledger> {
         Ledger::read(&self.folder.join("ledger"))
+    }
+
+    /// The server's own ledger, once no write in it is running.
+    pub async fn writes(&self) -> Result<Vec<Write>> {
+        let client = self.direct_caller().await?;
+        eventually("no write running", || async {
+            let pages = client.list_writes(Default::default()).await?;
+            let rows = pages.map_ok(|page| page.writes).try_concat().await?;
+            let running = rows.iter().find(|row| row.outcome() == Outcome::Unspecified);
+            ensure!(running.is_none(), "this one is: {running:?}");
+            Ok(rows)
+        })
+        .await
     }
 
     /// Waits until each worker has one stream, and no replica holds anything.

@@ -7,7 +7,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 
-pub use self::replica::{Metrics, Replica, server_command};
+pub use self::replica::{Metrics, Replica, server_command, toolfan_command};
 pub use self::role::{exit_with_stdin, myself};
 
 /// The value below which `share` of the samples lie, by nearest rank. Zero if there are none.

@@ -5,10 +5,12 @@ mod backlog;
 mod deadlines;
 mod faults;
 mod fleet;
+mod kills;
 mod ledger;
 mod overload;
 mod plan;
 mod restarts;
+mod volume;
 mod worker;
 
 use std::time::Duration;
@@ -24,6 +26,10 @@ enum Check {
     Faults(faults::Options),
     /// Restart every worker and replica in turn under load
     Restarts(restarts::Options),
+    /// Kill servers under load, and check that no turn fails and no write is in doubt
+    Kills(kills::Options),
+    /// Fill the ledger and the outputs, and time searches of the ledger
+    Volume(volume::Options),
     /// Let many calls time out at the same moment
     Deadlines(deadlines::Options),
     /// Offer ten times the admission limit, in turns and in bytes
@@ -39,6 +45,8 @@ async fn main() -> Result<()> {
     match Check::parse() {
         Check::Faults(options) => with_logs(options, faults::run).await,
         Check::Restarts(options) => with_logs(options, restarts::run).await,
+        Check::Kills(options) => with_logs(options, kills::run).await,
+        Check::Volume(options) => with_logs(options, volume::run).await,
         Check::Deadlines(options) => with_logs(options, deadlines::run).await,
         Check::Overload(options) => with_logs(options, overload::run).await,
         Check::Backlog(options) => with_logs(options, backlog::run).await,

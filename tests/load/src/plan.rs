@@ -31,6 +31,13 @@ pub struct Step {
     pub key: Option<String>,
     pub millis: u64,
     pub fails: bool,
+    /// Spaces to add to its result.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub padding: usize,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 impl Step {
@@ -56,7 +63,7 @@ pub fn mixed_turn(random: &mut StdRng, turn: usize) -> Vec<Step> {
             write: random.random_bool(0.4),
             key: random.random_bool(0.9).then(|| format!("file-{}", random.random_range(0..3))),
             millis: random.random_range(0..6),
-            fails: false,
+            ..Step::default()
         })
         .collect()
 }

@@ -16,11 +16,15 @@ pub struct Replica {
     admin: SocketAddr,
 }
 
-/// `toolfan serve` on free ports, from `TOOLFAN_BIN` or else the release build.
-pub fn server_command() -> Command {
+/// The binary that `TOOLFAN_BIN` names, or else the release build.
+pub fn toolfan_command() -> Command {
     let built = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/release/toolfan");
-    let mut command =
-        Command::new(std::env::var_os("TOOLFAN_BIN").map_or_else(built, PathBuf::from));
+    Command::new(std::env::var_os("TOOLFAN_BIN").map_or_else(built, PathBuf::from))
+}
+
+/// `toolfan serve` on free ports.
+pub fn server_command() -> Command {
+    let mut command = toolfan_command();
     command.args(["serve", "--exit-with-stdin"]);
     command.args(["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]);
     command

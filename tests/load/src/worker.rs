@@ -59,6 +59,6 @@ async fn perform(pen: Arc<Pen>, step: Step) -> Result<String, ToolError> {
     if step.millis > 0 {
         tokio::time::sleep(Duration::from_millis(step.millis)).await;
     }
-    let receipt = serde_json::to_string(&running.receipt)?;
+    let receipt = serde_json::to_string(&running.receipt)? + &" ".repeat(step.padding);
     if step.fails { Err(receipt.into()) } else { Ok(receipt) }
 }

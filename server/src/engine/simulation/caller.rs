@@ -18,6 +18,8 @@ use crate::{patterns::Grant, telemetry::Trace};
 /// What a turn may take beyond its timeout: the wait for its log, and the rounding of timers.
 const LATENESS: Duration = Duration::from_millis(110);
 
+const MOST_RESENDS: usize = 100;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Whole,
@@ -46,7 +48,9 @@ pub async fn send_a_turn(world: Arc<World>) {
         let (id, input) = (format!("{turn}-{index}"), json!({"thing": call.thing}));
         json!({"type": "tool_use", "id": id, "name": call.tool, "input": input})
     };
-    let key = chance(0.9).then(|| turn.to_string());
+    let key = (!world.has_faults() || chance(0.9)).then(|| turn.to_string());
+    // With kills alone, it acts as an SDK does.
+    let resends = world.setup.kills && !world.has_faults();
     let attempts = if key.is_some() { fastrand::usize(1..5) } else { 1 };
     let options = TurnOptions {
         idempotency_key: key.unwrap_or_default(),
@@ -55,6 +59,15 @@ pub async fn send_a_turn(world: Arc<World>) {
     };
     let caller =
         Caller { world, turn, blocks: calls.iter().enumerate().map(block).collect(), options };
+    if resends {
+        for _ in 0..MOST_RESENDS {
+            if caller.attempt(0).await {
+                break;
+            }
+            sleep(millis(25..500)).await;
+        }
+        return;
+    }
     tokio::join!(biased; join_all((0..attempts).map(|number| caller.attempt(number))), caller.cancel());
 }
 
@@ -69,10 +82,11 @@ fn any_call() -> Written {
 
 impl Caller {
     fn has_faults(&self) -> bool {
-        self.world.fault_rate > 0.0
+        self.world.has_faults()
     }
 
-    async fn attempt(&self, number: usize) {
+    /// True if it got a result.
+    async fn attempt(&self, number: usize) -> bool {
         if number > 0 {
             sleep(millis(0..[5, 100, 3000, 15_000][fastrand::usize(..4)])).await;
         }
@@ -83,7 +97,7 @@ impl Caller {
         };
         let (replica, sent) = (self.world.any_replica(), Instant::now());
         let turn_timeout =
-            if self.has_faults() { millis(20..10_000) } else { millis(9000..10_000) };
+            if self.has_faults() { millis(20..10_000) } else { millis(59_000..60_000) };
         let call_timeout =
             if self.has_faults() && chance(0.5) { millis(5..2000) } else { turn_timeout };
         let options = TurnOptions {
@@ -98,8 +112,13 @@ impl Caller {
         let has_ended = timeout(patience, listening).await.is_ok();
         let was_disturbed = replica.was_paused_since(sent) || replica.life.killed.is_cancelled();
         answer.is_late = !was_disturbed && sent.elapsed() > turn_timeout + LATENESS;
-        answer.must_be_whole = has_ended && !replica.life.killed.is_cancelled();
+        let may_be_handed_over =
+            self.world.setup.replicas == 1 && !self.options.idempotency_key.is_empty();
+        answer.must_be_whole =
+            has_ended && !replica.life.killed.is_cancelled() && !may_be_handed_over;
+        let has_result = answer.result.is_some();
         self.world.ledger.lock().add_answer(self.turn, answer);
+        has_result
     }
 
     async fn listen(&self, replica: &Replica, options: TurnOptions, answer: &mut Answer) {

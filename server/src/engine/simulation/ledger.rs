@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use toolfan_proto::{Outcome, Policy, ToolResult, TurnResult};
 
 use super::{caller::Form, worker};
+use crate::store::row::{Row, Settlement};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Written {
@@ -62,6 +63,25 @@ impl Call {
         self.written.tool != worker::READ
     }
 
+    /// A write that ran has one row, and whatever a row is sure of is true.
+    fn agrees_with(&self, rows: &[&Row]) -> bool {
+        let row = match rows {
+            [] => return !self.is_write() || self.runs.is_empty(),
+            [row] if self.is_write() => row,
+            _ => return false,
+        };
+        let is_error = self.runs.first().and_then(|run| run.ended).map(|(_, is_error)| is_error);
+        match (row.settlement(), &row.end) {
+            (Some(Settlement::Ran { is_error: said, .. }), _) => is_error == Some(said),
+            (Some(_), _) => self.runs.is_empty(),
+            (None, Some(end)) if end.not_executed => self.runs.is_empty(),
+            (None, Some(end)) if !end.in_doubt => {
+                is_error == Some(end.outcome() == Outcome::Failed)
+            }
+            (None, _) => true,
+        }
+    }
+
     /// The run that the result came from, if it came from one.
     fn run_of(&self, result: &ToolResult) -> Option<&Run> {
         self.runs.iter().find(|run| run.output == text_of(result))
@@ -78,6 +98,8 @@ struct Turn {
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct Summary {
     pub turns: usize,
+    /// Turns of which any attempt got a result.
+    pub answered: usize,
     pub attempts: usize,
     pub refusals: usize,
     pub writes_run: usize,
@@ -86,6 +108,9 @@ pub struct Summary {
     pub in_doubt: usize,
     /// In doubt for one attempt, and certain for another.
     pub refined: usize,
+    /// Rows of the server's ledger that stayed in doubt, and that a late result settled.
+    pub open_rows: usize,
+    pub settled_rows: usize,
     /// Of every event and its time.
     pub digest: u64,
 }
@@ -93,6 +118,9 @@ pub struct Summary {
 impl Summary {
     pub fn add(&mut self, other: Self) {
         self.turns += other.turns;
+        self.answered += other.answered;
+        self.open_rows += other.open_rows;
+        self.settled_rows += other.settled_rows;
         self.attempts += other.attempts;
         self.refusals += other.refusals;
         self.writes_run += other.writes_run;
@@ -160,13 +188,22 @@ impl Ledger {
         &mut self.turns[turn.parse::<usize>().unwrap()].calls[index.parse::<usize>().unwrap()]
     }
 
-    pub fn check(&self) -> Result<Summary, String> {
+    /// `rows` are the server's own ledger.
+    pub fn check(&self, rows: &[Row]) -> Result<Summary, String> {
         ensure!(!self.has_panicked, "a task of a replica panicked");
         let mut summary = Summary { digest: self.digest.finish(), ..Summary::default() };
         for (number, turn) in self.turns.iter().enumerate() {
             turn.check(number).map_err(|problem| format!("turn {number}: {problem}"))?;
             summary.add(turn.summary());
+            for (index, call) in turn.calls.iter().enumerate() {
+                let id = format!("{number}-{index}");
+                let is_its = |row: &&Row| row.facts.as_ref().unwrap().tool_use_id == id;
+                let its = Vec::from_iter(rows.iter().filter(is_its));
+                ensure!(call.agrees_with(&its), "call {id} ran {} times: {its:?}", call.runs.len());
+            }
         }
+        summary.open_rows = rows.iter().filter(|row| row.is_open()).count();
+        summary.settled_rows = rows.iter().filter(|row| row.settlement().is_some()).count();
         Ok(summary)
     }
 }
@@ -266,8 +303,14 @@ impl Turn {
 
     fn summary(&self) -> Summary {
         let refusals = self.answers.iter().filter(|answer| answer.was_refused).count();
-        let mut summary =
-            Summary { turns: 1, attempts: self.answers.len(), refusals, ..Summary::default() };
+        let answered = self.answers.iter().any(|answer| answer.result.is_some()).into();
+        let mut summary = Summary {
+            turns: 1,
+            answered,
+            attempts: self.answers.len(),
+            refusals,
+            ..Summary::default()
+        };
         for (index, write) in self.calls.iter().enumerate().filter(|(_, call)| call.is_write()) {
             let results = || self.answers.iter().filter_map(|answer| answer.results().get(index));
             let in_doubt = results().any(|result| result.may_have_taken_effect);

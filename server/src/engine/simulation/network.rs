@@ -6,7 +6,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::{future::join_all, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -14,8 +14,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::{World, chance, millis, replica::Replica};
 use crate::dispatch::Holders;
 use crate::engine::{Engine, Peers};
-use crate::model::{ConversationId, Key, TurnName};
-use crate::store::{Address, Record, RecordError};
+use crate::model::{ConversationId, Key, RecordFault, TurnId, TurnName};
+use crate::store::sqlite::{Database, Namespace};
+use crate::store::{Address, Change, Filter, Page, Record, Row};
 
 const ANSWER_WAIT: Duration = Duration::from_millis(1500);
 
@@ -53,8 +54,16 @@ impl World {
         answer
     }
 
-    fn reachable_record(&self) -> Option<&impl Record> {
-        (!self.record_is_down.load(Relaxed)).then_some(&self.record)
+    async fn ask_record<T: Send + 'static>(
+        self: &Arc<Self>,
+        question: impl Fn(&mut Database, Namespace) -> Result<T, RecordFault> + Clone + Send + 'static,
+    ) -> Result<T, RecordFault> {
+        let world = self.clone();
+        let serve = move || {
+            let is_up = !world.record_is_down.load(Relaxed);
+            std::future::ready(is_up.then(|| question(&mut world.record.lock(), world.namespace)))
+        };
+        self.ask(serve).await.unwrap_or(Err(RecordFault::Unreachable))
     }
 }
 
@@ -74,7 +83,7 @@ impl Network {
     /// most harm. These always begin there.
     async fn may_append(&self, at: Address) -> bool {
         let now = Instant::now();
-        if at.index > 0 && chance(self.world.fault_rate.sqrt() / 2.0) {
+        if at.index > 0 && chance(self.world.setup.fault_rate.sqrt() / 2.0) {
             self.cut_off.lock().entry(at.key).or_insert(now + millis(0..8000));
         }
         let is_cut_off = self.cut_off.lock().get(&at.key).is_some_and(|until| now < *until);
@@ -99,41 +108,46 @@ impl Network {
 
 #[tonic::async_trait]
 impl Record for Network {
-    fn id(&self) -> Option<String> {
-        self.world.record.id()
+    fn id(&self) -> Option<Arc<str>> {
+        Some(self.world.record.lock().record_id(self.world.namespace))
     }
 
-    async fn append(
-        &self,
-        at: Address,
-        entry: Bytes,
-        closes: bool,
-    ) -> Result<Option<Bytes>, RecordError> {
-        if !self.may_append(at).await {
-            return Err(RecordError::Unreachable);
+    async fn admit(&self) -> Result<(), RecordFault> {
+        self.world.ask_record(|record, _| record.admit()).await
+    }
+
+    async fn store(&self, change: Arc<Change>) -> Result<Option<Bytes>, RecordFault> {
+        if let Some(append) = &change.append
+            && !self.may_append(append.at).await
+        {
+            return Err(RecordFault::Unreachable);
         }
-        let world = self.world.clone();
-        let serve = move || {
-            let (world, entry) = (world.clone(), entry.clone());
-            async move { world.reachable_record()?.append(at, entry, closes).await.ok() }
-        };
-        self.world.ask(serve).await.ok_or(RecordError::Unreachable)
+        let store =
+            move |record: &mut Database, it| record.store(&[(it, change.clone())]).remove(0);
+        self.world.ask_record(store).await
     }
 
-    async fn read(&self, at: Address) -> Result<Option<Bytes>, RecordError> {
-        let world = self.world.clone();
-        let serve = move || {
-            let world = world.clone();
-            async move { world.reachable_record()?.read(at).await.ok() }
-        };
-        self.world.ask(serve).await.ok_or(RecordError::Unreachable)
+    async fn entry(&self, at: Address) -> Result<Option<Bytes>, RecordFault> {
+        self.world.ask_record(move |record, namespace| record.entry(namespace, at)).await
+    }
+
+    async fn output(&self, turn: TurnId, name: u64) -> Result<Option<Bytes>, RecordFault> {
+        self.world.ask_record(move |record, namespace| record.output(namespace, turn, name)).await
+    }
+
+    async fn rows(&self, turn: TurnId) -> Result<Vec<Row>, RecordFault> {
+        self.world.ask_record(move |record, namespace| record.rows(namespace, turn)).await
+    }
+
+    fn search(self: Arc<Self>, _: Filter) -> BoxStream<'static, Result<Page, RecordFault>> {
+        unreachable!("the simulation has no operator")
     }
 }
 
 #[tonic::async_trait]
 impl Peers for Network {
-    fn replica(&self) -> &str {
-        &self.replica
+    fn is_linked(&self, replica: &str) -> bool {
+        self.world.replicas.lock().iter().any(|peer| peer.name == replica)
     }
 
     fn is_connected(&self) -> bool {

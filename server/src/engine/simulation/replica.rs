@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{World, network::Network, worker};
+use super::{World, network::Network};
 use crate::admission::{Backlog, Quota, Quotas};
 use crate::engine::{Engine, Process, Spawn};
 use crate::{config::Config, dispatch::Dispatcher, settings::Settings, telemetry::Observer};
@@ -52,24 +52,33 @@ impl Replica {
         let meter = SdkMeterProvider::default().meter("simulated");
         let observer = Observer::new(meter, Default::default(), None, false);
         let network = Arc::new(Network::new(world.clone(), name.clone()));
+        let peers = match world.setup.replicas {
+            1 => OnceLock::new(),
+            _ => OnceLock::from(network.clone() as Arc<_>),
+        };
         let process = Process {
+            replica: name.as_str().into(),
             settings: SETTINGS.clone(),
             observer: Arc::new(observer.with_namespaces([NAMESPACE])),
-            peers: Arc::new(OnceLock::from(network.clone() as Arc<_>)),
+            peers: Arc::new(peers),
             draining: CancellationToken::new(),
             tasks: Arc::new(life.clone()),
         };
         let dispatcher = Arc::new(Dispatcher::new(WORKER_WAIT, TOOL_LINGER, Vec::new()));
         let backlog = Backlog::new(SETTINGS.max_held_bytes);
-        let engine = Engine::new(NAMESPACE.into(), dispatcher, backlog, Instant::now(), process);
+        let engine = Engine::new(
+            NAMESPACE.into(),
+            dispatcher,
+            backlog,
+            Instant::now() + WORKER_WAIT,
+            process,
+        );
         engine.record.get_or_init(|| network);
 
-        let (timed, paced) = (engine.dispatcher.clone(), engine.clone());
+        let (timed, paced, settling) = (engine.dispatcher.clone(), engine.clone(), engine.clone());
         engine.spawn(async move { timed.keep_time().await });
         engine.spawn(async move { paced.pace.keep().await });
-        for _ in 0..2 {
-            engine.spawn(worker::serve(world.clone(), engine.clone()));
-        }
+        engine.spawn(async move { settling.keep_settling().await });
         let quotas = Arc::new(Quotas([(); 2].map(|()| Quota::new(&SETTINGS, 100))));
         Arc::new(Self { name, engine, quotas, life })
     }

@@ -1,23 +1,27 @@
 //! A simulated worker. Its tools note in the ledger what they really do, and never heed a cancel.
+//!
+//! It has a stream to every replica, which stands for the links over which replicas share workers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, LazyLock, Weak};
 use std::{future::poll_fn, task::Poll, time::Duration};
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
-use toolfan_proto::{Call, CallResult, Content, Effect, Resource, Tool};
+use toolfan_proto::{Call, CallResult, Content, Effect, Offer, Resource, Tool};
 
-use super::{World, chance, millis};
+use super::{World, chance, millis, replica::Replica};
 use crate::catalog::Definition;
 use crate::dispatch::{Connection, Worker};
-use crate::engine::Engine;
 
 pub const READ: &str = "look";
 pub const WRITE: &str = "save";
 
-/// Only some workers offer it, so that one replica may not know a tool that another runs.
+/// Only some streams offer it, so that one replica may not know a tool that another runs.
 pub const RARE_WRITE: &str = "pay";
+
+const FOR_EVER: Duration = Duration::from_secs(86_400);
 
 static TOOLS: LazyLock<[Arc<Definition>; 3]> = LazyLock::new(|| {
     [(READ, Effect::Read), (WRITE, Effect::Write), (RARE_WRITE, Effect::Write)].map(
@@ -32,122 +36,191 @@ static TOOLS: LazyLock<[Arc<Definition>; 3]> = LazyLock::new(|| {
 /// One worker process, which may outlive its streams.
 struct Process {
     world: Arc<World>,
-    engine: Arc<Engine>,
     instance: Arc<str>,
     answers_recalls: bool,
-    /// By `write_id`, until it is confirmed.
-    writes: Mutex<HashMap<u64, Write>>,
-    /// Writes that were said never to have arrived.
-    barred: Mutex<HashSet<u64>>,
+    state: Mutex<State>,
 }
 
-/// A stream, and a call's id on it.
-type Route = (Weak<Connection>, u64);
-
-enum Write {
-    Running(Route),
-    Ended(CallResult),
+#[derive(Default)]
+struct State {
+    last_stream: u64,
+    /// For each open stream, the writes that were said never to have arrived on it.
+    barred: BTreeMap<u64, HashSet<u64>>,
+    /// Until they are confirmed. A list, since the ids differ between two runs of one seed.
+    writes: Vec<Write>,
 }
 
-/// The replica's side of one worker, whose stream breaks now and then.
-pub async fn serve(world: Arc<World>, engine: Arc<Engine>) {
-    let has_faults = world.fault_rate > 0.0;
+#[derive(Clone)]
+struct Stream {
+    number: u64,
+    replica: Arc<Replica>,
+    connection: Weak<Connection>,
+}
+
+struct Write {
+    id: u64,
+    ledger_id: String,
+    /// Where its result goes, and its id there.
+    route: (Stream, u64),
+    result: Option<CallResult>,
+    is_noted: bool,
+}
+
+/// One worker process after another.
+pub async fn serve(world: Arc<World>) {
     loop {
         let process = Arc::new(Process {
             world: world.clone(),
-            engine: engine.clone(),
             instance: fastrand::u64(..).to_string().into(),
-            answers_recalls: chance(0.7),
-            writes: Mutex::default(),
-            barred: Mutex::default(),
+            answers_recalls: !world.has_faults() || chance(0.7),
+            state: Mutex::default(),
         });
-        for stream in 1..=fastrand::u64(1..5) {
-            let worker = Worker {
-                name: "worker".into(),
-                instance: process.instance.clone(),
-                may_return: false,
-                stream_number: if process.answers_recalls { stream } else { 0 },
-                oldest_open_stream: stream,
-                slots: if has_faults { fastrand::usize(1..12) } else { 100 },
-                max_frame_bytes: 1 << 20,
-                remote: false,
-            };
-            let tools = TOOLS[..fastrand::usize(2..=3)].to_vec();
-            let connection = Arc::new(engine.dispatcher.connect(worker, tools));
-            let life = if has_faults { millis(100..10_000) } else { Duration::from_secs(86_400) };
-            let sending = poll_fn(|task| {
-                let outgoing = connection.take(task.waker());
-                process.writes.lock().retain(|id, _| !outgoing.confirms.contains(id));
-                for call in outgoing.calls {
-                    tokio::spawn(
-                        process.clone().receive(call.decode(), Arc::downgrade(&connection)),
-                    );
-                }
-                Poll::<()>::Pending
-            });
-            let _ = timeout(life, sending).await;
-            drop(connection);
-            sleep(if world.meets_fault() { millis(0..5000) } else { millis(0..500) }).await;
-        }
+        let links = (0..world.setup.replicas).map(|index| process.keep_linked(index));
+        let life = if world.has_faults() { millis(1000..30_000) } else { FOR_EVER };
+        let _ = timeout(life, join_all(links)).await;
     }
 }
 
 impl Process {
+    async fn keep_linked(self: &Arc<Self>, index: usize) {
+        let world = &self.world;
+        loop {
+            let replica = world.replicas.lock()[index].clone();
+            let number = self.state.lock().open_stream();
+            let life = if world.has_faults() { millis(100..10_000) } else { FOR_EVER };
+            let _ = timeout(life, replica.life.run(self.serve_stream(&replica, number))).await;
+            self.state.lock().barred.remove(&number);
+            sleep(if world.meets_fault() { millis(0..8000) } else { millis(1..300) }).await;
+        }
+    }
+
+    async fn serve_stream(self: &Arc<Self>, replica: &Arc<Replica>, number: u64) {
+        let worker = Worker {
+            name: "worker".into(),
+            instance: self.instance.clone(),
+            may_return: false,
+            stream_number: if self.answers_recalls { number } else { 0 },
+            oldest_open_stream: 0,
+            slots: if self.world.has_faults() { fastrand::usize(1..12) } else { 100 },
+            max_frame_bytes: 1 << 20,
+            remote: false,
+        };
+        let tools = TOOLS[..fastrand::usize(2..=3)].to_vec();
+        let connection = Arc::new(replica.engine.dispatcher.connect(worker, tools));
+        replica.engine.startup.note_worker();
+        let stream =
+            Stream { number, replica: replica.clone(), connection: Arc::downgrade(&connection) };
+        let sending = poll_fn(|task| {
+            let outgoing = connection.take(task.waker());
+            self.state.lock().acknowledge(&outgoing.confirms, &[]);
+            for call in outgoing.calls {
+                tokio::spawn(self.clone().receive(call.decode(), stream.clone()));
+            }
+            Poll::<()>::Pending
+        });
+        let offering = async {
+            loop {
+                sleep(millis(500..4000)).await;
+                let (confirms, noted) = connection.take_acknowledgements();
+                self.state.lock().acknowledge(&confirms, &noted);
+                connection.receive_offers(self.state.lock().offers());
+            }
+        };
+        tokio::join!(biased; sending, offering);
+    }
+
     /// The worker's side of one call, which goes on whatever becomes of the replica.
-    async fn receive(self: Arc<Self>, call: Call, connection: Weak<Connection>) {
-        if !self.world.carry().await {
+    async fn receive(self: Arc<Self>, call: Call, stream: Stream) {
+        if !self.world.carry().await || !self.state.lock().barred.contains_key(&stream.number) {
             return;
         }
-        let route = (connection, call.id);
-        let answer = if call.recall_from == 0 {
-            self.run(call, route).await
-        } else {
-            self.recall(call, route)
+        let route = (stream, call.id);
+        let answer = match call.recall_from {
+            0 => Some(self.run(call, route).await),
+            _ => self.state.lock().recall(&call, route),
         };
-        let Some(((connection, call_id), result)) = answer else { return };
+        let Some(((stream, call_id), result)) = answer else { return };
         for _ in 0..if self.world.meets_fault() { 2 } else { 1 } {
             if self.world.carry().await {
                 let (connection, result) =
-                    (connection.clone(), CallResult { call_id, ..result.clone() });
-                self.engine.spawn(async move {
+                    (stream.connection.clone(), CallResult { call_id, ..result.clone() });
+                stream.replica.engine.spawn(async move {
                     connection.upgrade().inspect(|it| it.receive(vec![], vec![result]));
                 });
             }
         }
     }
 
-    async fn run(&self, call: Call, route: Route) -> Option<(Route, CallResult)> {
-        let (world, is_kept) = (&self.world, call.write_id != 0);
-        if self.barred.lock().remove(&call.write_id) {
-            return None;
+    async fn run(&self, call: Call, route: (Stream, u64)) -> ((Stream, u64), CallResult) {
+        let (world, id) = (&self.world, call.write_id);
+        if self.state.lock().barred[&route.0.number].contains(&id) {
+            return (route, never_arrived());
         }
-        if is_kept {
-            self.writes.lock().insert(call.write_id, Write::Running(route.clone()));
-        }
+        let (ledger_id, is_noted) = (call.ledger_id, false);
+        let write = Write { id, ledger_id, route: route.clone(), result: None, is_noted };
+        self.state.lock().writes.extend((id != 0).then_some(write));
+
         let text = world.ledger.lock().begin_run(&call.tool_use_id);
-        sleep(if world.meets_fault() { millis(0..5000) } else { millis(0..40) }).await;
+        let is_slow = world.meets_fault() || (world.setup.kills && chance(0.03));
+        sleep(if is_slow { millis(0..5000) } else { millis(0..40) }).await;
         let is_error = chance(0.05);
         world.ledger.lock().end_run(&call.tool_use_id, &text, is_error);
+
         let (content, outcome_unknown) = (vec![Content::text(text)], world.meets_fault());
         let result = CallResult { content, is_error, outcome_unknown, ..CallResult::default() };
-        let keep = || self.writes.lock().insert(call.write_id, Write::Ended(result.clone()));
-        match is_kept.then(keep) {
-            Some(Some(Write::Running(latest))) => Some((latest, result)),
-            _ => Some((route, result)),
+        let mut state = self.state.lock();
+        let Some(write) = state.find(id) else { return (route, result) };
+        write.result = Some(result.clone());
+        (write.route.clone(), result)
+    }
+}
+
+impl State {
+    fn open_stream(&mut self) -> u64 {
+        self.last_stream += 1;
+        self.barred.insert(self.last_stream, HashSet::new());
+        self.last_stream
+    }
+
+    fn find(&mut self, write_id: u64) -> Option<&mut Write> {
+        self.writes.iter_mut().find(|write| write.id == write_id)
+    }
+
+    fn recall(
+        &mut self,
+        recall: &Call,
+        route: (Stream, u64),
+    ) -> Option<((Stream, u64), CallResult)> {
+        match self.find(recall.write_id) {
+            Some(Write { result: Some(result), .. }) => Some((route, result.clone())),
+            Some(running) => {
+                let given_up = CallResult { outcome_unknown: true, ..CallResult::default() };
+                Some((std::mem::replace(&mut running.route, route), given_up))
+            }
+            None => {
+                self.barred.get_mut(&recall.recall_from).map(|it| it.insert(recall.write_id));
+                Some((route, never_arrived()))
+            }
         }
     }
 
-    fn recall(&self, recall: Call, route: Route) -> Option<(Route, CallResult)> {
-        match self.writes.lock().get_mut(&recall.write_id) {
-            Some(Write::Ended(result)) => Some((route, result.clone())),
-            Some(Write::Running(latest)) => {
-                *latest = route;
-                None
-            }
-            None => {
-                self.barred.lock().insert(recall.write_id);
-                Some((route, CallResult { never_arrived: true, ..CallResult::default() }))
-            }
-        }
+    fn acknowledge(&mut self, confirms: &[u64], noted: &[u64]) {
+        self.writes.retain(|write| !confirms.contains(&write.id));
+        self.writes.iter_mut().for_each(|write| write.is_noted |= noted.contains(&write.id));
     }
+
+    /// Sooner than a real worker's, so that they often cross a turn's own result.
+    fn offers(&self) -> Vec<Offer> {
+        let due = self.writes.iter().filter(|write| write.result.is_some() && !write.is_noted);
+        let offer = |write: &Write| Offer {
+            ledger_id: write.ledger_id.clone(),
+            write_id: write.id,
+            result: write.result.clone(),
+        };
+        due.map(offer).collect()
+    }
+}
+
+fn never_arrived() -> CallResult {
+    CallResult { never_arrived: true, ..CallResult::default() }
 }

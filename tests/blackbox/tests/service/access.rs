@@ -179,13 +179,12 @@ async fn one_namespace_cannot_use_up_the_server() {
 
 #[tokio::test]
 async fn one_namespace_cannot_fill_the_record() {
-    let service = tenants("--max-record-bytes 400KB").start().await;
+    let service = tenants("--max-record-bytes 600B").start().await;
     let mut red = worker(&service, "red_worker", &[write("save")]).await.unwrap();
     let mut blue = worker(&service, "blue_worker", &[write("save")]).await.unwrap();
     let save = |key| turn(["save"]).key(key);
     let greedy = caller(&service, "red_caller").await;
-    let answer = "x".repeat(250_000);
-    tokio::join!(greedy.execute(save("first")), red.serve(&answer));
+    tokio::join!(greedy.execute(save("first")), red.serve("saved"));
     assert_refused(&greedy.refusal(save("second")).await, Code::ResourceExhausted, "record");
     let modest = caller(&service, "blue_caller").await;
     assert_eq!(tokio::join!(modest.execute(save("k")), blue.serve("saved")).0.texts(), ["saved"]);

@@ -171,9 +171,8 @@ async fn a_recorded_turn_is_fitted_to_the_repeats_own_limits() {
 
 #[tokio::test]
 async fn a_full_record_refuses_new_writes_and_forgets_no_key() {
-    let service = serve("--max-record-bytes 1MiB").await;
-    let answer = "x".repeat(100_000);
-    let _worker = service.worker([saying(write("book"), &answer), echo(read("look"))]).await;
+    let service = serve("--max-record-bytes 5KB").await;
+    let _worker = service.worker([echo(write("book")), echo(read("look"))]).await;
     let caller = service.caller().await;
     let book = |key: usize| turn(["book"]).key(&key.to_string());
     let (mut ids, mut refusal) = (Vec::new(), None);

@@ -33,9 +33,10 @@ async fn during_an_outage_a_replica_serves_what_it_can_alone() {
     far.call().await;
 
     service.nats.as_mut().unwrap().kill().await.unwrap();
-    let keyed = caller.refusal(turn(["save"]).key("during")).await;
-    assert_refused(&keyed, Code::Unavailable, "record");
-    for request in [turn(["look", "save"]), turn(["look", "look"]).key("reads")] {
+    for request in [turn(["save"]).key("during"), turn(["look", "save"])] {
+        assert_refused(&caller.refusal(request).await, Code::Unavailable, "record");
+    }
+    for request in [turn(["look", "look"]), turn(["look", "look"]).key("reads")] {
         assert_eq!(caller.execute(request).await.outcomes(), [Succeeded; 2]);
     }
     assert_eq!(service.front.admin_status("/readyz").await, 200);
@@ -87,7 +88,7 @@ async fn a_replica_that_starts_during_an_outage_joins_when_it_ends() {
     let _worker =
         Worker::new("near").tool(echo(write("save"))).start(replica.server()).await.unwrap();
     let caller = replica.caller().await;
-    assert_eq!(caller.execute(turn(["save"])).await.outcomes(), [Succeeded]);
+    assert_refused(&caller.refusal(turn(["save"])).await, Code::Unavailable, "record");
     nats.restart().await.unwrap();
     let peer = setup("").replica_on(&nats).await;
     until(async || peer.caller().await.tool_names().await == ["save"]).await;

@@ -77,7 +77,7 @@ async fn an_operators_own_settings_survive_a_start_with_other_limits() {
     // Debian's NATS has neither compression nor metadata.
     let nats = NatsSetup { version: NatsVersion::Current, ..nats_setup() }.start().await.unwrap();
     let operator = Operator::of(&nats).await;
-    keyed_turn_on_new_replica(&nats, "").await;
+    keyed_turn_on_new_replica(&nats, "--max-record-bytes 100MiB").await;
     let mut own = operator.config(RECORD).await;
     own["description"] = "Ask the platform team".into();
     own["compression"] = "s2".into();

@@ -135,7 +135,6 @@ async fn a_recall_has_no_input_and_its_answer_is_confirmed() {
     assert_eq!((again.recall_from, &again.input_json), (0, &call.input_json));
     assert_eq!(running.result().await.texts(), ["booked"]);
     assert_ne!(call.write_id, again.write_id);
-    worker.told_to_forget(call.write_id).await;
     worker.told_to_forget(again.write_id).await;
 }
 
@@ -156,9 +155,9 @@ async fn a_stream_that_the_worker_gave_up_is_recalled_from_as_its_first_hello_na
 }
 
 #[tokio::test]
-async fn a_write_is_sent_again_only_in_answer_to_a_recall() {
+async fn a_write_is_sent_again_only_on_the_word_of_a_worker_that_answers_recalls() {
     let service = serve("").await;
-    let (mut worker, caller) = (service.raw_worker_with(keeping(1)).await, service.caller().await);
+    let (mut worker, caller) = (service.raw_worker_with(keeping(0)).await, service.caller().await);
     let running = caller.stream(turn(["book"])).await;
     let call_id = worker.call().await.id;
     worker

@@ -117,11 +117,11 @@ async fn patience_begins_anew_with_each_break_of_a_long_turn() {
 }
 
 #[tokio::test]
-async fn a_broken_turn_without_a_key_still_yields_a_full_reply() {
+async fn a_broken_turn_that_is_given_up_still_yields_a_full_reply() {
     let service = setup("").single().await;
     let mut worker = service.raw_worker([read("probe"), read("look"), write("book")]).await;
     let relay = Relay::to(&service.front.address).await;
-    let client = Client::new(Server::new(&relay.address));
+    let client = Client::new(Server::new(&relay.address)).patience(Duration::ZERO);
     let breaking = client.request(turn(["look", "book"])).on_event(|event| {
         if matches!(event, Event::Started(started) if started.tool_name == "book") {
             relay.cut();
@@ -141,14 +141,14 @@ async fn a_broken_turn_without_a_key_still_yields_a_full_reply() {
 }
 
 #[tokio::test]
-async fn a_broken_feed_without_a_key_still_yields_a_full_reply() {
+async fn a_broken_feed_that_is_given_up_still_yields_a_full_reply() {
     let service = setup("").single().await;
     let mut worker = service.raw_worker([write("book")]).await;
     let relay = Relay::to(&service.front.address).await;
     let events = event::opening(&["book", "book"]).into_iter().chain(event::ending("tool_use"));
     let events = stream::iter(events).map(|event| event.to_string());
-    let fed = Client::new(Server::new(&relay.address)).streamed_turn().feed(events);
-    let (outcome, ()) = tokio::join!(soon(fed), async {
+    let client = Client::new(Server::new(&relay.address)).patience(Duration::ZERO);
+    let (outcome, ()) = tokio::join!(soon(client.streamed_turn().feed(events)), async {
         worker.call().await;
         relay.cut();
     });

@@ -4,6 +4,7 @@
 //! of lines is the order of events, with no clock involved.
 
 mod check;
+mod rows;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::check::{Reply, audit};
+pub use self::rows::audit_rows;
 use crate::plan::CallId;
 
 /// Names one run of a call. It is the tool's output, so a result says which run it came from.
