@@ -10,9 +10,14 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
 }
 
-/// A clipped line without control characters, which a terminal would obey.
+/// A clipped line without the characters that a terminal would obey.
 pub fn printable(text: &str, limit: usize) -> String {
-    clip(text, limit).replace(char::is_control, " ")
+    clip(text, limit).replace(steers_display, " ")
+}
+
+/// Control characters, and those that break a line or change the direction of what follows.
+pub fn steers_display(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Python, which providers use, also counts the separators U+001C to U+001F as white space.

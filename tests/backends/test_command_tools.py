@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -78,6 +79,7 @@ def test_the_environment_is_minimal(shell):
     assert "withheld" not in text
     assert 'TOOLFAN_CONTEXT={"user":"u7"}' in text
     assert "TOOLFAN_IDEMPOTENCY_KEY=" in text
+    assert re.search(r"TOOLFAN_TURN_ID=[0-9a-f]{32}\b", text)
 
 
 @pytest.mark.parametrize("effect", ["read", "write"])

@@ -73,6 +73,7 @@ def test_a_request_has_the_input_the_secrets_and_the_trace(serve, endpoint, coll
     assert (method, path, first["x-team"]) == ("PUT", "/tool?key=hidden", "red-one")
     assert (first["authorization"], second["authorization"]) == ("Bearer first", "Bearer second")
     assert first["idempotency-key"] != second["idempotency-key"]
+    assert len(first["toolfan-turn-id"]) == 32
     fan.service.finish()
     assert first["traceparent"].split("-")[2] in {span.span_id for span in collector.spans}
 

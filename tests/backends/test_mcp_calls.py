@@ -96,6 +96,7 @@ def test_the_trace_goes_on_in_the_server(serve, mock, collector):
     spans = {span.span_id: span for span in collector.spans if span.trace_id == trace_id}
     assert spans[spans[parent_id].parent_id].name == "execute_tool act"
     assert meta["toolfan/idempotencyKey"]
+    assert len(meta["toolfan/turnId"]) == 32
 
 
 def test_a_paused_call_is_resumed(serve, mock):

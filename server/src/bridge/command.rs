@@ -30,8 +30,11 @@ fn start(config: &CommandTool, call: &Call) -> anyhow::Result<(Group, Pipes)> {
     let mut launch = Launch::new(config.command.clone(), config.args.clone(), cwd);
     launch.add_env(&config.env, &config.folder)?;
     let context = serde_json::to_string(&BTreeMap::from_iter(call.context()))?;
-    let own =
-        [("toolfan_idempotency_key", call.idempotency_key().into()), ("toolfan_context", context)];
+    let own = [
+        ("toolfan_idempotency_key", call.idempotency_key().into()),
+        ("toolfan_turn_id", call.turn_id().into()),
+        ("toolfan_context", context),
+    ];
     launch
         .env
         .extend(trace_fields(call).chain(own).map(|(name, value)| (name.to_uppercase(), value)));

@@ -64,9 +64,9 @@ impl Target {
         })?;
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static(compression::ACCEPTED));
-        for (name, value) in
-            trace_fields(call).chain([("idempotency-key", call.idempotency_key().into())])
-        {
+        let ids =
+            [("idempotency-key", call.idempotency_key()), ("toolfan-turn-id", call.turn_id())];
+        for (name, value) in trace_fields(call).chain(ids.map(|(name, id)| (name, id.into()))) {
             headers.extend(
                 value.parse().ok().map(|value| (http::HeaderName::from_static(name), value)),
             );

@@ -164,12 +164,14 @@ fn print_verbatim_json(json: &str) -> anyhow::Result<()> {
     print(escape_controls(json))
 }
 
-/// Escapes the control characters that JSON itself allows, since a terminal would obey them.
+/// Escapes the characters that JSON itself allows, and that a terminal would obey.
 fn escape_controls(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
         match character {
-            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
+            '\u{7f}'.. if text::steers_display(character) => {
+                escaped += &format!("\\u{:04x}", u32::from(character))
+            }
             _ => escaped.push(character),
         }
     }

@@ -1,6 +1,6 @@
 //! `toolfan writes` and `toolfan resolve`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use futures_util::TryStreamExt;
@@ -34,7 +34,7 @@ pub struct Args {
     /// Only writes of this conversation
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     conversation: Option<String>,
-    /// Only writes whose turn had this value in its context. May be repeated
+    /// Only writes whose turn had this value in its context. May be repeated, for other names
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     context: Vec<(String, String)>,
     /// Only writes of which nobody knows whether they took effect
@@ -79,11 +79,19 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 pub async fn list(args: Args) -> anyhow::Result<()> {
     let limit = args.limit.unwrap_or(if args.json { 0 } else { TABLE_ROWS });
     let is_cut_by_default = args.limit.is_none() && !args.json;
+    let mut context = HashMap::new();
+    for (name, value) in args.context {
+        let is_new = context.insert(name.clone(), value).is_none();
+        anyhow::ensure!(
+            is_new,
+            "--context gives {name:?} twice, and a turn has only one value for it"
+        );
+    }
     let request = ListWritesRequest {
         since: args.since.map(toolfan_proto::duration),
         tool: args.tool.unwrap_or_default(),
         conversation: args.conversation.unwrap_or_default(),
-        context: args.context.into_iter().collect(),
+        context,
         in_doubt: args.in_doubt,
         // One more shows whether any are left out.
         limit: limit + u32::from(is_cut_by_default),

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::{calls::Unplanned, context::Context, planner::Planner};
-use crate::dispatch::Dispatcher;
+use crate::store::{Address, Entry};
+use crate::{dispatch::Dispatcher, model::TurnId};
 
 pub struct Startup {
     pub(super) end: Instant,
@@ -51,8 +52,29 @@ impl Startup {
 }
 
 /// Holds a turn back while tools that it calls may be reconnecting. Their effects decide its order,
-/// so no call can start without them.
+/// so no call can start without them. The repeat of a turn that has ended needs none.
 pub async fn wait_for_tools(context: &Context, calls: &Unplanned) {
+    tokio::select! {
+        biased;
+        () = tools_arrive(context, calls) => {}
+        Some(()) = closed_log(context) => {}
+    }
+}
+
+/// Some if the turn's key has a log, and that is closed.
+async fn closed_log(context: &Context) -> Option<()> {
+    let key = context.key.filter(|_| !context.options.key_is_new)?;
+    let record = context.engine.record.get()?;
+    let read = async |at| Entry::read(record.entry(at).await.ok()??);
+    let turn_id = TurnId::from_bytes(&read(Address::first(key, context.own_id)).await?.turn_id)?;
+    let mut at = Address { key, turn_id, index: 1 };
+    while !read(at).await?.closes {
+        at.index += 1;
+    }
+    Some(())
+}
+
+async fn tools_arrive(context: &Context, calls: &Unplanned) {
     let (startup, started) = (&context.engine.startup, context.started);
     let mut changes = startup.dispatcher.changes();
     // Half of the turn's time is left for its other calls.

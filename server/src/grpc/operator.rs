@@ -7,7 +7,7 @@ use toolfan_proto::{
     ListWritesRequest, ListWritesResponse, ResolveWriteRequest, ResolveWriteResponse,
 };
 
-use super::guard::Admitted;
+use super::{guard::Admitted, status::code_of_fault};
 use crate::engine::LedgerError;
 
 pub struct Operator;
@@ -40,8 +40,8 @@ fn status(error: LedgerError) -> Status {
         LedgerError::Invalid(_) => Code::InvalidArgument,
         LedgerError::NoSuchWrite => Code::NotFound,
         LedgerError::NotInDoubt(_) => Code::FailedPrecondition,
-        LedgerError::Record(fault) if fault.is_lack_of_room() => Code::ResourceExhausted,
-        LedgerError::Unreachable | LedgerError::Record(_) => Code::Unavailable,
+        LedgerError::Record(fault) => code_of_fault(*fault),
+        LedgerError::Unreachable => Code::Unavailable,
     };
     Status::new(code, error.to_string())
 }

@@ -3,6 +3,7 @@
 use tonic::{Code, Status, metadata::MetadataValue};
 use toolfan_proto::REFUSED_TRAILER;
 
+use crate::model::RecordFault;
 use crate::{access::Denial, refusal::Refusal, service::Service, turn::StartRefusal};
 
 /// Counts the refusal too.
@@ -20,10 +21,17 @@ pub fn code(refusal: &Refusal) -> Code {
         | Refusal::Start(StartRefusal::Reused) => Code::InvalidArgument,
         Refusal::OtherRecord => Code::FailedPrecondition,
         Refusal::Overloaded { .. } => Code::ResourceExhausted,
-        Refusal::Start(StartRefusal::Record(fault)) if fault.is_lack_of_room() => {
-            Code::ResourceExhausted
-        }
-        Refusal::Start(StartRefusal::Record(_)) | Refusal::ShuttingDown => Code::Unavailable,
+        Refusal::Start(StartRefusal::Record(fault)) => code_of_fault(*fault),
+        Refusal::ShuttingDown => Code::Unavailable,
+    }
+}
+
+/// SDKs keep trying only after `UNAVAILABLE`.
+pub fn code_of_fault(fault: RecordFault) -> Code {
+    match fault {
+        RecordFault::Damaged => Code::DataLoss,
+        _ if fault.is_lack_of_room() => Code::ResourceExhausted,
+        _ => Code::Unavailable,
     }
 }
 

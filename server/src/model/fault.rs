@@ -21,7 +21,8 @@ pub enum RecordFault {
 }
 
 impl RecordFault {
+    /// A write that fails for another reason than a full disk has most often met a quota.
     pub fn is_lack_of_room(self) -> bool {
-        matches!(self, Self::Full | Self::DiskFull)
+        matches!(self, Self::Full | Self::DiskFull | Self::DiskFailed)
     }
 }

@@ -55,6 +55,10 @@ GATHER = "asyncio.gather in process"
 TOOL_NODE = "LangGraph ToolNode in process"
 MCP = "MCP client with asyncio.gather"
 RESTATE = "Restate"
+WRITES = "toolfan, writes"
+MULTIPLEXED_WRITES = "toolfan, writes, multiplexed"
+READS = "toolfan, reads"
+SYNC = "One page written and synced"
 DIRECT = "Direct over stdio"
 
 
@@ -112,6 +116,17 @@ def groups(seconds: float, certificates: Path) -> dict[str, Group]:
                 "LangGraph ToolNode over MCP": python("tool_node:over_mcp"),
                 RESTATE: OFFLINE + python("restate_service:ingress"),
                 "Temporal": OFFLINE + python("temporal_workflow:workflows"),
+            },
+            [MEDIAN, RATE, CPU],
+        ),
+        "durable": Group(
+            "Durable writes from Python",
+            {
+                WRITES: python("toolfan_sdk:writes"),
+                MULTIPLEXED_WRITES: python("toolfan_sdk:multiplexed_writes"),
+                READS: python("toolfan_sdk:unary"),
+                RESTATE: OFFLINE + python("restate_service:ingress"),
+                SYNC: python("disk:sync"),
             },
             [MEDIAN, RATE, CPU],
         ),

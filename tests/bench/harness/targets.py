@@ -79,6 +79,16 @@ TARGETS = [
     *python_targets("Python", g.TOOLFAN, 0.8, 10),
     *python_targets("Python, multiplexed", g.MULTIPLEXED, 0.7, 20),
     ratio("Python, sync: median", "python", g.MEDIAN, g.BLOCKING, g.TOOLFAN, "at most", 1),
+    ratio("Durable writes: turns/s", "durable", g.RATE, g.WRITES, g.RESTATE, "at least", 10),
+    ratio("Durable writes: median", "durable", g.MEDIAN, g.WRITES, g.RESTATE, "under", 1 / 3),
+    Target(
+        "Time that durable writes add to a turn of reads, against one bare sync",
+        "durable",
+        [(g.WRITES, g.MEDIAN), (g.READS, g.MEDIAN), (g.SYNC, g.MEDIAN)],
+        lambda writes, reads, sync: (writes - reads) / sync,
+        "at most",
+        2,
+    ),
     absolute("Memory of a waiting turn", "memory", g.MEMORY, g.TOOLFAN, "under", 20, " KiB"),
     Target(
         "CPU a call with resource keys, 1,024 calls against 64",

@@ -3,6 +3,7 @@
 import sys
 from contextlib import asynccontextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import toolfan
 from support.server import Server
@@ -15,8 +16,12 @@ def reply(calls):
 
 
 @asynccontextmanager
-async def unary(multiplex=False):
-    with Server() as server, start_worker(__name__, server.url):
+async def unary(multiplex=False, effect="read"):
+    with (
+        TemporaryDirectory() as folder,
+        Server("--data-dir", folder) as server,
+        start_worker(__name__, server.url, effect),
+    ):
         async with toolfan.AsyncClient(server.url, multiplex=multiplex) as client:
             await client.tools(wait_for=["echo"])
 
@@ -27,13 +32,15 @@ async def unary(multiplex=False):
 
 
 multiplexed = partial(unary, multiplex=True)
+writes = partial(unary, effect="write")
+multiplexed_writes = partial(unary, multiplex=True, effect="write")
 
 
 @asynccontextmanager
 async def blocking():
     with (
         Server() as server,
-        start_worker(__name__, server.url),
+        start_worker(__name__, server.url, "read"),
         toolfan.Client(server.url) as client,
     ):
         client.tools(wait_for=["echo"])
@@ -46,5 +53,9 @@ async def blocking():
 
 if __name__ == "__main__":
     worker = toolfan.Worker(sys.argv[1], slots=4096)
-    worker.read(echo)
+    if sys.argv[2] == "write":
+        # Each call has a text of its own, so a turn's writes run side by side.
+        worker.write(echo, resources={"texts": "text"})
+    else:
+        worker.read(echo)
     worker.run()

@@ -143,9 +143,11 @@ impl Link {
         let (exchange, mut request) = (Exchange::new(call.clone()), CallToolRequest::new(params));
         request.extensions.insert(exchange.clone());
         let mut meta = RequestMetaObject::new();
-        for (name, value) in
-            trace_fields(call).chain([("toolfan/idempotencyKey", call.idempotency_key().into())])
-        {
+        let ids = [
+            ("toolfan/idempotencyKey", call.idempotency_key()),
+            ("toolfan/turnId", call.turn_id()),
+        ];
+        for (name, value) in trace_fields(call).chain(ids.map(|(name, id)| (name, id.into()))) {
             meta.insert(name.into(), value.into());
         }
         let options = PeerRequestOptions::no_options().with_meta(meta);

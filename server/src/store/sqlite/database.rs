@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::disk::Disk;
 use super::sizes::{Namespace, Part, RecordGauges, Sizes};
+use super::witness::Witness;
 use super::{ledger, logs, open, outputs};
 use crate::model::{RecordFault, TurnId, UnixMillis, millis};
 use crate::settings::StoreLimits;
@@ -23,6 +24,7 @@ pub struct Database {
     connection: Connection,
     /// None in memory.
     disk: Option<Disk>,
+    witness: Option<Witness>,
     id: String,
     limits: StoreLimits,
     sizes: Sizes,
@@ -33,10 +35,11 @@ pub struct Database {
 impl Database {
     /// Opens the database in `folder`, or one in memory.
     pub fn open(folder: Option<&Path>, limits: StoreLimits) -> anyhow::Result<Self> {
-        let (connection, disk) = open::open(folder)?;
+        let (connection, files) = open::open(folder)?;
+        let (disk, witness) = files.unzip();
         let id = connection.query_one("SELECT id FROM store", [], |row| row.get(0))?;
         let sizes = Sizes::read(&connection)?;
-        Ok(Self { connection, disk, id, limits, sizes, syncs: true, failure: None })
+        Ok(Self { connection, disk, witness, id, limits, sizes, syncs: true, failure: None })
     }
 
     /// Finds or adds a namespace, whose record is counted in `gauges` from now on.
@@ -205,7 +208,14 @@ impl Database {
             let _ = self.connection.execute_batch("ROLLBACK");
             self.fail(&error)
         });
+        let before = self.sizes.commits;
         self.sizes.end_transaction(outcome.is_ok());
+        if let Some(witness) =
+            self.witness.as_mut().filter(|_| syncs && self.sizes.commits > before)
+        {
+            // One that lags does no harm.
+            let _ = witness.note(self.sizes.commits);
+        }
         outcome
     }
 

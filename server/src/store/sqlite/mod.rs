@@ -12,6 +12,7 @@ mod outputs;
 mod sizes;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 use std::{sync::Arc, time::Duration};
 

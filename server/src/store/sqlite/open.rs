@@ -7,9 +7,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, config::DbConfig};
 
 use super::disk::{Disk, PAGE_BYTES};
+use super::witness::{self, Witness};
 use crate::store::FORMAT_VERSION;
 
-pub const FILE: &str = "toolfan.sqlite";
+const FILE: &str = "toolfan.sqlite";
+const LOG: &str = "toolfan.sqlite-wal";
 
 /// "tfan", in the file's header.
 const APPLICATION_ID: u32 = 0x7466_616e;
@@ -29,7 +31,8 @@ const TABLES: &str = "
 
     CREATE TABLE namespaces (
         number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
-        record_bytes INTEGER NOT NULL, output_bytes INTEGER NOT NULL, ledger_bytes INTEGER NOT NULL);
+        record_bytes INTEGER NOT NULL, output_bytes INTEGER NOT NULL, ledger_bytes INTEGER NOT NULL,
+        commits INTEGER NOT NULL);
 
     CREATE TABLE entries (
         namespace INTEGER, turn BLOB, place INTEGER, key BLOB, turn_ends INTEGER NOT NULL,
@@ -47,29 +50,32 @@ const TABLES: &str = "
     CREATE INDEX open_writes ON writes (number) WHERE is_open;
 ";
 
-pub fn open(folder: Option<&Path>) -> anyhow::Result<(Connection, Option<Disk>)> {
+pub fn open(folder: Option<&Path>) -> anyhow::Result<(Connection, Option<(Disk, Witness)>)> {
     let Some(folder) = folder else {
         let connection = Connection::open_in_memory()?;
         set_up(&connection, true)?;
         return Ok((connection, None));
     };
+    // SQLite would take such a file for a new one, and delete its log.
+    let size_of = |name| folder.join(name).metadata().map_or(0, |file| file.len());
+    if size_of(FILE) < PAGE_BYTES && size_of(FILE) + size_of(LOG) > 0 {
+        return Err(damaged("it is missing, or cut short"));
+    }
     let file = folder.join(FILE);
     create_private(folder, &file)?;
     let disk = Disk::of(file.clone()).context("cannot see how much of its disk is free")?;
-    Ok((open_file(&file, &disk).map_err(explain)?, Some(disk)))
+    let connection = open_file(folder, &disk).map_err(explain)?;
+    let witness = private().create(true).open(folder.join(witness::FILE));
+    let witness = witness.with_context(|| format!("cannot write {}", witness::FILE))?;
+    Ok((connection, Some((disk, Witness(witness)))))
 }
 
-/// The file holds inputs and outputs. SQLite gives its log the same mode.
 fn create_private(folder: &Path, file: &Path) -> anyhow::Result<()> {
-    let (mut folders, mut files) = (DirBuilder::new(), OpenOptions::new());
+    let mut folders = DirBuilder::new();
     #[cfg(unix)]
-    {
-        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-        folders.mode(0o700);
-        files.mode(0o600);
-    }
+    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
     folders.recursive(true).create(folder).context("cannot create the folder")?;
-    match files.write(true).create_new(true).open(file) {
+    match private().create_new(true).open(file) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
             Err(error).context("cannot write to the folder")
         }
@@ -77,16 +83,33 @@ fn create_private(folder: &Path, file: &Path) -> anyhow::Result<()> {
     }
 }
 
-fn open_file(file: &Path, disk: &Disk) -> anyhow::Result<Connection> {
+/// The database holds inputs and outputs. SQLite gives its log the same mode.
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+fn open_file(folder: &Path, disk: &Disk) -> anyhow::Result<Connection> {
     // An absolute path cannot be taken for a URI.
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(std::path::absolute(file)?, flags)?;
+    let connection = Connection::open_with_flags(std::path::absolute(folder.join(FILE))?, flags)?;
     ensure!(!connection.is_readonly(MAIN_DB)?, "{FILE} is read-only");
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.busy_timeout(LOCK_WAIT)?;
     // The lock is held until the process ends, however it ends.
     connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")?;
-    let is_new = check(&connection, file)?;
+    let is_new = check(&connection, &folder.join(FILE))?;
+    let query = "SELECT ifnull(max(commits), 0) FROM namespaces";
+    let commits = if is_new { 0 } else { connection.query_one(query, [], |row| row.get(0))? };
+    ensure!(
+        commits >= Witness::count_in(folder),
+        "the store has lost its latest changes, so their writes could run again: {FILE} or {LOG} is \
+         damaged, missing or an older copy. To go on with what is left, delete {}",
+        witness::FILE
+    );
     connection.execute_batch(&format!(
         "PRAGMA page_size = {PAGE_BYTES};
          PRAGMA journal_mode = WAL;

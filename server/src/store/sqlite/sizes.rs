@@ -28,6 +28,8 @@ pub struct Sizes {
     /// Also of namespaces that the config no longer has, whose data expires like any other.
     counts: BTreeMap<Namespace, Counts>,
     totals: Counts,
+    /// Of the transactions that stored anything. It shares the page of the sizes, which each of them changes.
+    pub commits: i64,
     /// The counts that the open transaction has changed, as they were before it.
     before: BTreeMap<Namespace, Counts>,
     gauges: BTreeMap<Namespace, RecordGauges>,
@@ -35,10 +37,12 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn read(connection: &Connection) -> rusqlite::Result<Self> {
-        let query = "SELECT number, record_bytes, output_bytes, ledger_bytes FROM namespaces";
+        let query =
+            "SELECT number, record_bytes, output_bytes, ledger_bytes, commits FROM namespaces";
         let (mut query, mut sizes) = (connection.prepare(query)?, Self::default());
         for row in query.query_map([], |row| row.try_into())? {
-            let (number, record, outputs, ledger) = row?;
+            let (number, record, outputs, ledger, commits) = row?;
+            sizes.commits = sizes.commits.max(commits);
             sizes.set(Namespace(number), [record, outputs, ledger]);
         }
         Ok(sizes)
@@ -50,7 +54,8 @@ impl Sizes {
         name: &str,
         gauges: RecordGauges,
     ) -> rusqlite::Result<Namespace> {
-        connection.execute("INSERT OR IGNORE INTO namespaces VALUES (NULL, ?, 0, 0, 0)", [name])?;
+        connection
+            .execute("INSERT OR IGNORE INTO namespaces VALUES (NULL, ?, 0, 0, 0, 0)", [name])?;
         let query = "SELECT number FROM namespaces WHERE name = ?";
         let namespace = Namespace(connection.query_one(query, [name], |row| row.get(0))?);
         self.gauges.insert(namespace, gauges);
@@ -88,15 +93,22 @@ impl Sizes {
         for namespace in self.before.keys() {
             let [record, outputs, ledger] = self.counts[namespace];
             let update =
-                "UPDATE namespaces SET record_bytes = ?, output_bytes = ?, ledger_bytes = ?
-                          WHERE number = ?";
-            connection.prepare_cached(update)?.execute([record, outputs, ledger, namespace.0])?;
+                "UPDATE namespaces SET record_bytes = ?, output_bytes = ?, ledger_bytes = ?,
+                          commits = ? WHERE number = ?";
+            connection.prepare_cached(update)?.execute([
+                record,
+                outputs,
+                ledger,
+                self.commits + 1,
+                namespace.0,
+            ])?;
         }
         Ok(())
     }
 
     pub fn end_transaction(&mut self, was_committed: bool) {
         let before = std::mem::take(&mut self.before);
+        self.commits += i64::from(was_committed && !before.is_empty());
         if !was_committed {
             before.into_iter().for_each(|(namespace, counts)| self.set(namespace, counts));
         }

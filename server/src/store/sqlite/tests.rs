@@ -148,3 +148,30 @@ fn the_ledger_drops_its_oldest_rows_by_age_and_by_size_but_none_in_doubt() {
     assert_eq!(search(&mut database, a, Filter::default()), doubts);
     assert_eq!(search(&mut database, a, Filter { only_open: true, ..Filter::default() }), doubts);
 }
+
+#[test]
+fn a_log_that_is_damaged_or_gone_is_noticed_and_one_that_lacks_only_unsynced_commits_is_not() {
+    let running = tempfile::tempdir().unwrap();
+    let (mut database, [a, _], _) = open(Some(running.path()), LIMITS);
+    let log_size = || running.path().join("toolfan.sqlite-wal").metadata().unwrap().len();
+    store(&mut database, a, append(address(1, 0), "opens", 9)).unwrap();
+    let before_the_claim = log_size();
+    store(&mut database, a, append(address(1, 1), "claims", 9)).unwrap();
+    let synced = log_size();
+    store(&mut database, a, append(address(2, 0), "opens", 9)).unwrap();
+
+    let open_with_log_of = |size| {
+        let killed = tempfile::tempdir().unwrap();
+        for file in running.path().read_dir().unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), killed.path().join(file.file_name())).unwrap();
+        }
+        let log =
+            std::fs::File::options().write(true).open(killed.path().join("toolfan.sqlite-wal"));
+        log.unwrap().set_len(size).unwrap();
+        Database::open(Some(killed.path()), LIMITS).err().map(|error| error.to_string())
+    };
+    assert_eq!([open_with_log_of(log_size()), open_with_log_of(synced)], [None, None]);
+    for size in [before_the_claim, 0] {
+        assert!(open_with_log_of(size).unwrap().contains("has lost its latest changes"));
+    }
+}
