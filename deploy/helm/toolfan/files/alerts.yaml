@@ -21,7 +21,8 @@ groups:
           summary: Turns are refused as {{ $labels.reason }}
           action: >-
             For overloaded, add workers if calls are queued, and otherwise replicas or memory. For
-            record_full, raise max_record_bytes or shorten key_retention. For record_unreachable, check JetStream.
+            record_full, check the store's disk, raise max_record_bytes or shorten key_retention. For
+            record_unreachable, check JetStream or the volume.
 
       - alert: ToolfanNoWorker
         expr: |
@@ -52,7 +53,7 @@ groups:
         annotations:
           summary: A write by {{ $labels.gen_ai_tool_name }} may or may not have taken effect
           action: >-
-            Find the log line "a write may have taken effect", and check in the tool's backend what happened.
+            Run `toolfan writes --in-doubt`, check in the tool's backend what happened, and `toolfan resolve` it.
             If it recurs, lengthen the tool's timeout or its workers' grace period.
 
       - alert: ToolfanToolFailing
@@ -86,7 +87,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is above 80% of {{ $labels.setting }}"
-          action: Turns are refused at the limit. Raise the setting, and the memory with it, or add replicas.
+          action: Turns are refused at the limit. Raise the setting, and the memory or disk with it, or add replicas.
 
       - alert: ToolfanSpansDropped
         expr: |
