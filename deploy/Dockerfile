@@ -1,5 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t toolfan:0.1.0 .
 
+# SQLite and ring need a C compiler, which this image has.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
@@ -24,10 +25,13 @@ CMD ["python", "/worker.py"]
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates tini \
-    && rm -rf /var/lib/apt/lists/*
+    && rm -rf /var/lib/apt/lists/* \
+    && install -d -o 65532 -g 65532 -m 0700 /var/lib/toolfan
 COPY --from=build /usr/local/bin/toolfan /usr/local/bin/toolfan
 USER 65532:65532
-ENV TOOLFAN_LISTEN=0.0.0.0:50051 TOOLFAN_ADMIN_LISTEN=0.0.0.0:9464
+ENV TOOLFAN_LISTEN=0.0.0.0:50051 TOOLFAN_ADMIN_LISTEN=0.0.0.0:9464 TOOLFAN_DATA_DIR=/var/lib/toolfan
+# A new volume takes the folder's owner and mode. With NATS it stays empty.
+VOLUME /var/lib/toolfan
 EXPOSE 50051 9464
 # tini reaps what MCP servers and commands leave behind.
 ENTRYPOINT ["tini", "--", "toolfan"]

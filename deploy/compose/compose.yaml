@@ -1,5 +1,5 @@
 # toolfan with a worker, NATS, Jaeger, Prometheus and Grafana, for one machine. In this folder:
-#   printf 'CALLER_TOKEN=%s\nWORKER_TOKEN=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) > .env
+#   for role in CALLER WORKER OPERATOR; do echo "${role}_TOKEN=$(openssl rand -hex 24)"; done > .env
 #   docker compose up --build
 name: toolfan
 
@@ -9,6 +9,8 @@ services:
     environment:
       TOOLFAN_CALLER_TOKEN_FILE: /run/secrets/caller-token
       TOOLFAN_WORKER_TOKEN_FILE: /run/secrets/worker-token
+      TOOLFAN_OPERATOR_TOKEN_FILE: /run/secrets/operator-token
+      # The keys and the ledger are in JetStream, on the volume `record`.
       TOOLFAN_NATS: nats://nats:4222
       TOOLFAN_MAX_HELD_BYTES: 256MiB
       TOOLFAN_TRACE_URL: http://localhost:16686/trace/{trace_id}
@@ -16,7 +18,7 @@ services:
       OTEL_EXPORTER_OTLP_PROTOCOL: http/protobuf
       # Jaeger takes spans only. Prometheus scrapes the metrics.
       OTEL_METRICS_EXPORTER: none
-    secrets: [caller-token, worker-token]
+    secrets: [caller-token, worker-token, operator-token]
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
     cap_drop: [ALL]
     mem_limit: 1g
@@ -42,6 +44,7 @@ services:
     image: nats:2.10
     command: [--config, /etc/nats/toolfan.conf]
     volumes: ["record:/data", "./nats.conf:/etc/nats/toolfan.conf:ro"]
+    restart: unless-stopped
 
   jaeger:
     image: jaegertracing/all-in-one:1.62.0
@@ -74,6 +77,7 @@ services:
 secrets:
   caller-token: { environment: CALLER_TOKEN }
   worker-token: { environment: WORKER_TOKEN }
+  operator-token: { environment: OPERATOR_TOKEN }
 
 volumes:
   record:
