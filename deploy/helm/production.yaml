@@ -8,6 +8,8 @@ resources:
 
 autoscaling: { enabled: true, minReplicas: 3, maxReplicas: 6 }
 
+# The store is in JetStream, so the pods have no volume. Each NATS node sets aside 576 MiB at first,
+# and up to 13.2 GiB at the default max_record_bytes, max_output_bytes and max_ledger_bytes.
 nats:
   url: tls://nats.nats.svc:4222
   secretName: toolfan-nats
@@ -15,6 +17,7 @@ nats:
 
 tokens:
   existingSecret: toolfan-access
+  existingHasOperator: true
 tls:
   secretName: toolfan-tls
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -14,7 +15,11 @@ from support.certificates import write_certificates
 from support.process import ROOT, Process, wait_until
 from support.scene import program
 
+from .example import IMAGE_ENV
+
 CHART = ROOT / "deploy/helm/toolfan"
+# `helm package` of the chart at commit 1208c5a, which had no volume and no operator.
+FIRST_CHART = ROOT / "tests/deploy/toolfan-0.1.0.tgz"
 PRODUCTION = yaml.safe_load((CHART.parent / "production.yaml").read_text())
 
 # Their operators are not here, so the API server takes these kinds without checking their fields.
@@ -116,9 +121,13 @@ class Namespace:
     def run(self, name, *arguments, given=None):
         return run(name, "-n", self.name, *arguments, given=given, kubeconfig=self._kubeconfig)
 
-    def install(self, values):
+    def install(self, values, *flags, chart=CHART):
         """Installs or upgrades, and returns the warnings."""
-        return self.run("helm", "upgrade", "-i", "toolfan", CHART, "-f", "-", given=values).stderr
+        arguments = ["upgrade", "-i", "toolfan", chart, "-f", "-", *flags]
+        return self.run("helm", *arguments, given=values).stderr
+
+    def notes(self):
+        return self.run("helm", "get", "notes", "toolfan").stdout
 
     def create(self, item):
         self.run("kubectl", "create", "-f", "-", given={"apiVersion": "v1", **item})
@@ -142,14 +151,20 @@ class Pod:
         [self.container] = self.spec["containers"]
         self._namespace, self._folder = namespace, folder / name
         self.mount()
-        self.args = [self._moved(argument) for argument in self.container.get("args", [])]
-        self.env = {
-            entry["name"]: self._moved(entry["value"]) for entry in self.container.get("env", [])
-        }
+        self.args = [self.moved(argument) for argument in self.container.get("args", [])]
+        env = {entry["name"]: entry["value"] for entry in self.container.get("env", [])}
+        image = IMAGE_ENV if self.container["name"] == "toolfan" else {}
+        self.env = {name: self.moved(value) for name, value in (image | env).items()}
 
     def mount(self):
         """Brings the files up to date, each in one step, as the kubelet does."""
         volumes = {volume["name"]: volume for volume in self.spec["volumes"]}
+        self._claims = {
+            mount["mountPath"]: self._claimed(claim["claimName"])
+            for mount in self.container["volumeMounts"]
+            if (claim := volumes[mount["name"]].get("persistentVolumeClaim"))
+            and not mount.get("readOnly")
+        }
         self.files = {
             f"{mount['mountPath']}/{path}": text
             for mount in self.container["volumeMounts"]
@@ -158,8 +173,14 @@ class Pod:
         for path, text in self.files.items():
             file = self._folder / path.lstrip("/")
             file.parent.mkdir(parents=True, exist_ok=True)
-            (self._folder / "next").write_text(self._moved(text))
+            (self._folder / "next").write_text(self.moved(text))
             (self._folder / "next").replace(file)
+
+    def _claimed(self, name):
+        """A folder that lasts as long as the claim does."""
+        folder = self._folder.parent / self._namespace.get("pvc", name)["metadata"]["uid"]
+        folder.mkdir(exist_ok=True)
+        return folder
 
     def _content(self, volume):
         if "configMap" in volume:
@@ -169,9 +190,12 @@ class Pod:
             items = source["secret"].get("items") or [{"key": key, "path": key} for key in texts]
             yield from ((item["path"], texts[item["key"]]) for item in items)
 
-    def _moved(self, text):
-        for path in self.files:
-            text = text.replace(path, f"{self._folder}{path}")
+    def moved(self, text):
+        # Without a claim there, the image's folder cannot be written.
+        for path, folder in ({IMAGE_ENV["TOOLFAN_DATA_DIR"]: os.devnull} | self._claims).items():
+            text = text.replace(path, str(folder))
+        paths = "|".join(map(re.escape, self.files))
+        text = re.sub(paths, lambda path: f"{self._folder}{path[0]}", text)
         for port in self.container.get("ports", []):
             text = text.replace(f"0.0.0.0:{port['containerPort']}", "127.0.0.1:0")
         return text

@@ -15,6 +15,8 @@ from support.scene import CHART_FILES, narrow, serving, turn
 from .kubernetes import CHART, PRODUCTION, render, run
 
 SCALED = {"image": "tools", "scaleOnQueue": {"tools": ["a"], "callsPerWorker": 1, "maxReplicas": 2}}
+NATS = {"nats": {"url": "nats://nats"}}
+IN_MEMORY = {"persistence": {"enabled": False}}
 
 
 def settings(objects):
@@ -23,6 +25,17 @@ def settings(objects):
 
 def pod(objects, name="toolfan"):
     return objects["Deployment", name]["spec"]["template"]
+
+
+def store_limits(objects):
+    return [settings(objects).get(f"max_{part}_bytes") for part in ("record", "output", "ledger")]
+
+
+def claims(objects):
+    """The names of those that the chart makes, and of those that the server mounts."""
+    volumes = [volume.get("persistentVolumeClaim") for volume in pod(objects)["spec"]["volumes"]]
+    made = [name for kind, name in objects if kind == "PersistentVolumeClaim"]
+    return made, [volume["claimName"] for volume in volumes if volume]
 
 
 @pytest.mark.parametrize("values", [{}, PRODUCTION], ids=["default", "production"])
@@ -43,6 +56,9 @@ def test_it_passes_helm_lint(values):
         ({"resources": {"limits": {"memory": "512m"}}}, "memory"),
         ({"resources": {"limits": {"memory": "64Mi"}}}, "at least 128Mi"),
         ({"settings": {"drain_timeout": "10m"}}, "drain_timeout"),
+        ({"settings": {"data_dir": "/tmp"}}, "data_dir"),
+        ({"persistence": {"size": "16GB"}}, "persistence/size"),
+        ({"persistence": {"size": "16Mi"}}, "at least 256Mi"),
         ({"nats": {"url": "nats://me:password@nats"}}, "nats/url"),
         ({"nats": {"url": "nats://nats", "keys": {"token": "token"}}}, "needs nats.secretName"),
         ({"nats": {"url": "nats://nats", "secretName": "mine"}}, "needs nats.keys"),
@@ -60,8 +76,41 @@ def test_it_refuses_values_that_cannot_work(values, reason):
     ("memory", "size"), [("512Mi", 2**29), ("1.5Gi", 3 * 2**29), ("2G", 2e9), (2**33, 2**33)]
 )
 def test_byte_limits_follow_the_memory_limit(memory, size):
-    found = settings(render({"resources": {"limits": {"memory": memory}}}))
-    assert (found["max_held_bytes"], found["max_record_bytes"]) == (size / 4, size / 8)
+    objects = render(IN_MEMORY | {"resources": {"limits": {"memory": memory}}})
+    assert settings(objects)["max_held_bytes"] == size / 4
+    assert store_limits(objects) == [size / 8, size / 16, size / 16]
+
+
+def test_the_limits_of_the_store_follow_its_volume():
+    assert store_limits(render({})) == [8 << 30, 1 << 30, 4 << 30]
+    assert store_limits(render({"persistence": {"size": "1Gi"}})) == [2**29, 2**26, 2**28]
+    assert store_limits(render(NATS)) == [None] * 3
+
+
+def test_a_lone_server_has_a_volume_that_it_can_write_and_leaves_at_once():
+    objects = render({})
+    assert claims(objects) == (["toolfan-data"], ["toolfan-data"])
+    assert "storageClassName" not in objects["PersistentVolumeClaim", "toolfan-data"]["spec"]
+    assert objects["Deployment", "toolfan"]["spec"]["strategy"] == {"type": "Recreate"}
+    assert settings(objects)["shutdown_delay"] == "0s"
+    spec = pod(objects)["spec"]
+    assert spec["securityContext"]["fsGroup"] == spec["securityContext"]["runAsGroup"]
+    assert spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_the_claim_can_be_described_or_brought():
+    objects = render({"persistence": {"size": "100Gi", "storageClass": "fast"}})
+    spec = objects["PersistentVolumeClaim", "toolfan-data"]["spec"]
+    assert (spec["storageClassName"], spec["resources"]["requests"]["storage"]) == ("fast", "100Gi")
+    assert claims(render({"persistence": {"existingClaim": "mine"}})) == ([], ["mine"])
+
+
+@pytest.mark.parametrize("values", [NATS, IN_MEMORY], ids=["nats", "memory"])
+def test_a_server_without_a_volume_rolls(values):
+    objects = render(values)
+    assert claims(objects) == ([], [])
+    assert objects["Deployment", "toolfan"]["spec"]["strategy"]["type"] == "RollingUpdate"
+    assert settings(objects)["shutdown_delay"] == "5s"
 
 
 def test_the_grace_period_follows_the_drain_time():
@@ -69,7 +118,8 @@ def test_the_grace_period_follows_the_drain_time():
     found = settings(objects)
     assert (found["shutdown_delay"], found["drain_timeout"]) == ("0s", "600s")
     assert pod(objects)["spec"]["terminationGracePeriodSeconds"] == 610
-    assert pod(render({}))["spec"]["terminationGracePeriodSeconds"] == 5 + 90 + 10
+    assert pod(render(NATS))["spec"]["terminationGracePeriodSeconds"] == 5 + 90 + 10
+    assert pod(render({}))["spec"]["terminationGracePeriodSeconds"] == 90 + 10
 
 
 def test_settings_arrive_as_written_and_restart_the_pods():

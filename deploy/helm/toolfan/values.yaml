@@ -15,18 +15,32 @@ autoscaling:
   minReplicas: 2
   maxReplicas: 6
   targetCpuPercent: 60
+# At 1, a lone server can be evicted. At 0, it blocks the drain of its node until you delete the pod.
 disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# Turns may hold a quarter of the memory limit. Without NATS the record of keys may take an eighth.
+# The volume for a lone server's keys, results and ledger. With nats.url there is none.
+persistence:
+  # False keeps them in memory. Each restart then loses them: a turn that is sent again can run its
+  # writes twice, and nothing lists the writes in doubt.
+  enabled: true
+  # Keys may take a half, the ledger a quarter and outputs a sixteenth. Set it for existingClaim too.
+  size: 16Gi
+  # Empty means the cluster's default. SQLite needs working locks and syncs, so avoid NFS and SMB.
+  storageClass: ""
+  # Empty makes the claim SERVICE-data, which `helm uninstall` leaves in place.
+  existingClaim: ""
+
+# Turns may hold a quarter of the memory limit, and a store in memory another.
 resources:
   requests: { cpu: 500m, memory: 1Gi }
   limits: { memory: 1Gi }
 
 # The pod's grace period is their sum and 10 s.
 shutdown:
-  # Serve on after SIGTERM, until the Service has dropped the pod.
+  # Serve on after SIGTERM, until the Service has dropped the pod. A server with a volume does not:
+  # its successor cannot start until it has gone.
   delaySeconds: 5
   # Then let running turns finish.
   drainSeconds: 90
@@ -35,6 +49,8 @@ tokens:
   # Empty generates them once. Otherwise a Secret with caller-tokens and worker-tokens, which the
   # server accepts, one a line, and worker-token, which the workers below present.
   existingSecret: ""
+  # That Secret also has operator-tokens and operator-token, which open the ledger.
+  existingHasOperator: false
 
 tls:
   # A Secret with tls.crt, tls.key and ca.crt. The certificate must name SERVICE.NAMESPACE.svc.

@@ -33,14 +33,37 @@ app.kubernetes.io/component: worker
 {{ if .Values.tls.secretName }}https{{ else }}http{{ end }}://{{ include "toolfan.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}
 {{- end }}
 
-{{/* A Kubernetes quantity of memory, in bytes. */}}
+{{/* `helm upgrade --reuse-values` brings no defaults that the earlier chart lacked. */}}
+{{- define "toolfan.persistence" -}}
+{{ mergeOverwrite (dict "enabled" true "size" "16Gi") (.Values.persistence | default dict) | toJson }}
+{{- end }}
+
+{{/* The claim that holds the store. Empty with NATS, and for a store in memory. */}}
+{{- define "toolfan.claim" -}}
+{{- $persistence := include "toolfan.persistence" . | fromJson -}}
+{{- if and $persistence.enabled (not .Values.nats.url) -}}
+{{ $persistence.existingClaim | default (printf "%s-data" (include "toolfan.name" .)) }}
+{{- end -}}
+{{- end }}
+
+{{/* No other pod can serve until the one with the volume has gone, so that one does not linger. */}}
+{{- define "toolfan.delay" -}}
+{{ if include "toolfan.claim" . }}0{{ else }}{{ int64 .Values.shutdown.delaySeconds }}{{ end }}
+{{- end }}
+
+{{/* Not empty if the Secret of tokens has the operators'. A server does not start without a file that it is told of. */}}
+{{- define "toolfan.hasOperator" -}}
+{{ if or (not .Values.tokens.existingSecret) .Values.tokens.existingHasOperator }}true{{ end }}
+{{- end }}
+
+{{/* A Kubernetes quantity, in bytes. */}}
 {{- define "toolfan.bytes" -}}
 {{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
 {{- $text := toJson . | trimAll "\"" -}}
 {{- mulf (regexFind "^[0-9.]+" $text) (get $units (regexFind "[A-Za-z]*$" $text)) | int64 -}}
 {{- end }}
 
-{{/* What the pods of the server and of workers share. Takes the root and the pod's values. */}}
+{{/* What the pods of the server and of workers share. Takes the root, the pod's values and hasStore. */}}
 {{- define "toolfan.pod" -}}
 {{- $user := .pod.runAsUser | default 65532 | int64 -}}
 automountServiceAccountToken: false
@@ -50,6 +73,10 @@ securityContext:
   runAsUser: {{ $user }}
   runAsGroup: {{ $user }}
   fsGroup: {{ $user }}
+  {{- if .hasStore }}
+  # Otherwise each start opens the store's files to the group.
+  fsGroupChangePolicy: OnRootMismatch
+  {{- end }}
   seccompProfile: { type: RuntimeDefault }
 {{- with .root.Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
@@ -83,12 +110,14 @@ volumeMounts:
 {{- define "toolfan.config" -}}
 {{- $memory := include "toolfan.bytes" .Values.resources.limits.memory | int64 -}}
 {{- if lt $memory 134217728 }}{{ fail "resources.limits.memory must be at least 128Mi" }}{{ end -}}
+{{- $delay := include "toolfan.delay" . | int64 -}}
 {{- $settings := dict
   "caller_token_file" "/run/toolfan/caller-tokens"
   "worker_token_file" "/run/toolfan/worker-tokens"
-  "shutdown_delay" (printf "%ds" (int64 .Values.shutdown.delaySeconds))
+  "shutdown_delay" (printf "%ds" $delay)
   "drain_timeout" (printf "%ds" (int64 .Values.shutdown.drainSeconds))
   "max_held_bytes" (div $memory 4) -}}
+{{- if include "toolfan.hasOperator" . }}{{ $_ := set $settings "operator_token_file" "/run/toolfan/operator-tokens" }}{{ end -}}
 {{- if .Values.tls.secretName -}}
   {{- $_ := set $settings "tls_cert_file" "/run/toolfan/tls.crt" -}}
   {{- $_ := set $settings "tls_key_file" "/run/toolfan/tls.key" -}}
@@ -104,9 +133,15 @@ volumeMounts:
     {{- $_ := set $settings (printf "nats_%s_file" $kind) (printf "/run/toolfan/nats-%s" $kind) -}}
   {{- end -}}
 {{- else -}}
-  {{- $_ := set $settings "max_record_bytes" (div $memory 8) -}}
+  {{- $limits := dict "record" (div $memory 8) "output" (div $memory 16) "ledger" (div $memory 16) -}}
+  {{- if include "toolfan.claim" . -}}
+    {{- $disk := include "toolfan.bytes" (include "toolfan.persistence" . | fromJson).size | int64 -}}
+    {{- if lt $disk 268435456 }}{{ fail "persistence.size must be at least 256Mi" }}{{ end -}}
+    {{- $limits = dict "record" (div $disk 2) "output" (div $disk 16) "ledger" (div $disk 4) -}}
+  {{- end -}}
+  {{- range $part, $bytes := $limits }}{{ $_ := set $settings (printf "max_%s_bytes" $part) $bytes }}{{ end -}}
   {{- /* In an upgrade, the new pod gets its workers only once the old one's delay is over. */ -}}
-  {{- $_ := set $settings "worker_wait" (printf "%ds" (add .Values.shutdown.delaySeconds 15)) -}}
+  {{- $_ := set $settings "worker_wait" (printf "%ds" (add $delay 15)) -}}
 {{- end -}}
 {{- /* JSON's scalars and lists are TOML too, and toToml would write 5000 as 5000.0. */ -}}
 {{- range $key, $value := mergeOverwrite $settings .Values.settings -}}

@@ -2,6 +2,7 @@
 {{- if and (gt (int $most) 1) (not .Values.nats.url) }}
 {{- fail "more than one replica needs nats.url: without NATS, a replica sees only its own workers and idempotency keys" }}
 {{- end }}
+{{- $claim := include "toolfan.claim" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,7 +13,13 @@ spec:
   replicas: {{ .Values.replicaCount }}
   {{- end }}
   strategy:
+    {{- if $claim }}
+    # One process at a time can open the store.
+    type: Recreate
+    {{- else }}
+    type: RollingUpdate
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+    {{- end }}
   selector:
     matchLabels: {{- include "toolfan.server" . | nindent 6 }}
   template:
@@ -20,8 +27,8 @@ spec:
       labels: {{ merge (include "toolfan.server" . | fromYaml) .Values.podLabels | toJson }}
       annotations: {{ merge (dict "checksum/config" (include "toolfan.config" . | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
-      {{- include "toolfan.pod" (dict "root" . "pod" .Values) | nindent 6 }}
-      terminationGracePeriodSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.drainSeconds 10 }}
+      {{- include "toolfan.pod" (dict "root" . "pod" .Values "hasStore" $claim) | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add (include "toolfan.delay" .) .Values.shutdown.drainSeconds 10 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -37,6 +44,10 @@ spec:
             - --config=/etc/toolfan/toolfan.toml
             - --listen=0.0.0.0:50051
             - --admin-listen=0.0.0.0:9464
+            {{- if not .Values.nats.url }}
+            # A flag, since the image's TOOLFAN_DATA_DIR would override the config file.
+            - "--data-dir={{ if $claim }}/var/lib/toolfan{{ else }}:memory:{{ end }}"
+            {{- end }}
           env: {{ toJson .Values.env }}
           ports:
             - { name: grpc, containerPort: 50051 }
@@ -47,7 +58,13 @@ spec:
             failureThreshold: 120
           readinessProbe:
             httpGet: { path: /readyz, port: admin }
+            {{- if $claim }}
+            # Callers wait for this pod, so it is let in soon and taken out no sooner than a replica.
+            periodSeconds: 1
+            failureThreshold: 6
+            {{- else }}
             periodSeconds: 2
+            {{- end }}
             timeoutSeconds: 2
           livenessProbe:
             httpGet: { path: /healthz, port: admin }
@@ -56,7 +73,13 @@ spec:
             failureThreshold: 6
           {{- include "toolfan.container" .Values | nindent 10 }}
             - { name: config, mountPath: /etc/toolfan, readOnly: true }
+            {{- if $claim }}
+            - { name: toolfan-data, mountPath: /var/lib/toolfan }
+            {{- end }}
       volumes:
+        {{- with $claim }}
+        - { name: toolfan-data, persistentVolumeClaim: { claimName: {{ quote . }} } }
+        {{- end }}
         - { name: tmp, emptyDir: {} }
         - { name: config, configMap: { name: {{ include "toolfan.name" . }} } }
         - name: secrets
@@ -68,6 +91,11 @@ spec:
                   items:
                     - { key: caller-tokens, path: caller-tokens }
                     - { key: worker-tokens, path: worker-tokens }
+                    {{- if include "toolfan.hasOperator" . }}
+                    - { key: operator-tokens, path: operator-tokens }
+                    # For `kubectl exec ... toolfan writes`.
+                    - { key: operator-token, path: operator-token }
+                    {{- end }}
               {{- with .Values.tls.secretName }}
               - secret: { name: {{ quote . }} }
               {{- end }}

@@ -7,7 +7,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "toolfan.labels" . | nindent 4 }}
 data:
-  {{- range $role := list "caller" "worker" }}
+  {{- range $role := list "caller" "worker" "operator" }}
   {{- $token := get $kept (printf "%s-token" $role) | default (randAlphaNum 40 | b64enc) }}
   {{ $role }}-token: {{ $token | quote }}
   {{ $role }}-tokens: {{ get $kept (printf "%s-tokens" $role) | default $token | quote }}
