@@ -28,7 +28,7 @@ pub async fn connect(settings: &Settings, servers: &str) -> anyhow::Result<Clien
             anyhow::bail!("cannot connect to NATS: {error}")
         }
         Err(error) => {
-            tracing::warn!(%error, "NATS is out of reach; serving alone until it is back");
+            tracing::warn!(%error, "NATS is out of reach; serving only reads, on its own workers, until it is back");
             Ok(options(settings, &servers[0])
                 .await?
                 .retry_on_initial_connect()

@@ -16,7 +16,8 @@ const OVERHEAD: usize = 256;
 
 pub struct LateResult {
     pub write: LedgerId,
-    pub result: CallResult,
+    /// None if the worker says only that it still runs the write.
+    pub result: Option<CallResult>,
     pub has_content: bool,
     /// Its `write_id` is 0 if the worker keeps no writes.
     pub receipt: Receipt,
@@ -37,9 +38,10 @@ impl LateResults {
             if late.is_offer {
                 return;
             }
-            (late.result.content, late.has_content) = (Vec::new(), false);
+            late.result.iter_mut().for_each(|result| result.content = Vec::new());
+            late.has_content = false;
         }
-        self.bytes += late.result.encoded_len() + OVERHEAD;
+        self.bytes += late.result.as_ref().map_or(0, Message::encoded_len) + OVERHEAD;
         self.waiting.push(late);
         self.reader.take().into_iter().for_each(Waker::wake);
     }
@@ -74,7 +76,7 @@ impl Connection {
         self.dispatcher.update(|state| {
             for Offer { ledger_id, write_id, result } in offers {
                 let (key, session) = (self.key, state.sessions[self.key].id);
-                if let Some((write, result)) = LedgerId::parse(&ledger_id).zip(result) {
+                if let Some(write) = LedgerId::parse(&ledger_id) {
                     let receipt = Receipt { key, session, write_id };
                     let (has_content, is_offer) = (true, true);
                     state.late.push(LateResult { write, result, has_content, receipt, is_offer });

@@ -293,7 +293,13 @@ impl State {
             let says_how = result.never_arrived || !(result.is_error || result.outcome_unknown);
             if let Some(orphan) = attempt.and_then(|it| it.orphaned_write).filter(|_| says_how) {
                 let (write, receipt, has_content) = (orphan.0, receipt(orphan.1), true);
-                self.late.push(LateResult { write, result, has_content, receipt, is_offer: false });
+                self.late.push(LateResult {
+                    write,
+                    result: Some(result),
+                    has_content,
+                    receipt,
+                    is_offer: false,
+                });
             }
             return;
         };

@@ -7,10 +7,13 @@ use futures_util::{StreamExt, stream};
 
 use super::{Engine, journal::insist};
 use crate::dispatch::LateResult;
-use crate::model::{TurnId, unix_millis};
+use crate::model::{TurnId, UnixMillis, unix_millis};
 use crate::store::{Change, Contents, Output, Record, Row, row};
 
 const TURNS_AT_ONCE: usize = 32;
+
+/// How long a write counts as running after its worker has said so, which it does every 5 s.
+const HEARD_FOR: UnixMillis = 12_000;
 
 impl Engine {
     /// Runs for as long as it is polled.
@@ -31,6 +34,14 @@ impl Engine {
         for late in results {
             let (receipt, is_offer) = (late.receipt, late.is_offer);
             let row = rows.iter().find(|row| row.id() == late.write);
+            if late.result.is_none() {
+                if let Some(change) = row.and_then(|row| self.still_running(row, receipt.write_id))
+                {
+                    // The worker will say so again.
+                    let _ = record.store(Arc::new(change)).await;
+                }
+                continue;
+            }
             if let Some(change) = row.and_then(|row| settlement(row, late)).map(Arc::new) {
                 insist(|| record.store(change.clone())).await;
                 let ledger_id = change.rows[0].id().to_string();
@@ -45,11 +56,22 @@ impl Engine {
             }
         }
     }
+
+    /// Keeps the ledger from calling a write in doubt, and an operator from resolving it, while it runs.
+    fn still_running(&self, row: &Row, write_id: u64) -> Option<Change> {
+        let claim = row.claim.clone().filter(|it| it.write_id == write_id && row.end.is_none())?;
+        let (replica, heard_at) = (self.process.replica.to_string(), unix_millis());
+        let mut part = Row::of(row.id());
+        part.claim =
+            Some(row::Claim { replica, heard_at, deadline: heard_at + HEARD_FOR, ..claim });
+        Some(Change { rows: vec![part], ..Change::default() })
+    }
 }
 
 /// What the result adds to its row, if anything.
 fn settlement(row: &Row, late: LateResult) -> Option<Change> {
     let LateResult { write, result, has_content, receipt, is_offer } = late;
+    let result = result?;
     let is_last_sending = row.claim.as_ref().is_some_and(|it| it.write_id == receipt.write_id);
     let must_be_last_sending = is_offer || result.never_arrived;
     let is_known = row.has_certain_end() || row.late.as_ref().is_some_and(|it| it.never_began == 0);

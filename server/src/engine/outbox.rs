@@ -60,9 +60,9 @@ impl Outbox {
         now: Instant,
     ) -> bool {
         let step = &mut calls.steps[call];
-        let ticket = step.ticket.take();
-        ticket.inspect(|&ticket| context.engine.dispatcher.withdraw(ticket, stop, now));
-        step.work.take().is_some() && ticket.is_none()
+        let Some(ticket) = step.ticket.take() else { return step.work.take().is_some() };
+        context.engine.dispatcher.withdraw(ticket, stop, now);
+        false
     }
 
     /// Asks after a write that an earlier attempt claimed. Its input is kept, in case it never arrived.

@@ -75,9 +75,12 @@ pub struct Claim {
     pub worker: String,
     #[prost(fixed64, tag = "4")]
     pub write_id: u64,
-    /// When that replica stops waiting for it, at the latest.
+    /// Until when the write counts as running, if that replica lives and the write has no end.
     #[prost(uint64, tag = "5")]
     pub deadline: UnixMillis,
+    /// Unless it is 0, the write's worker told that replica then that it still runs the write.
+    #[prost(uint64, tag = "6")]
+    pub heard_at: UnixMillis,
 }
 
 /// What its turn was told. No attempt sends or recalls the write once this is stored.
@@ -139,7 +142,7 @@ impl Row {
 
     pub fn merge(&mut self, other: Self) {
         keep_least(&mut self.facts, other.facts, |facts| facts.started_at);
-        keep_least(&mut self.claim, other.claim, |claim| !claim.entry);
+        keep_least(&mut self.claim, other.claim, |claim| (!claim.entry, !claim.heard_at));
         keep_least(&mut self.end, other.end, |end| (end.in_doubt, end.at));
         keep_least(&mut self.late, other.late, |late| (late.never_began != 0, !late.at));
         keep_least(&mut self.resolved, other.resolved, |it| (it.at, it.resolution));

@@ -25,6 +25,7 @@ pub enum State {
 /// How far a write's latest claim has come.
 #[derive(Debug, Clone, Copy)]
 pub struct Sending {
+    write_id: u64,
     /// The claim is stored, so the write may be with its worker.
     pub is_released: bool,
     pub can_be_recalled: bool,
@@ -83,8 +84,9 @@ impl Calls {
         self.calls[call].sending
     }
 
-    pub fn set_sending(&mut self, call: CallId, sending: Sending) {
-        self.calls[call].sending = Some(sending);
+    pub fn set_sending(&mut self, call: CallId, claim: &Claim, is_released: bool) {
+        let (write_id, can_be_recalled) = (claim.write_id, claim.can_be_recalled());
+        self.calls[call].sending = Some(Sending { write_id, is_released, can_be_recalled });
     }
 
     /// Whether the call's clock is running.
@@ -138,18 +140,18 @@ impl Calls {
         self.act(Action::Dispatch { call, deadline });
     }
 
-    /// The claim is stored, though the write may have ended meanwhile.
+    /// The claim is stored, though the write may have ended meanwhile, or have a later claim.
     pub fn release(&mut self, call: CallId, claim: &Claim) {
-        if self.state(call) == State::Running {
-            let can_be_recalled = claim.can_be_recalled();
-            self.set_sending(call, Sending { is_released: true, can_be_recalled });
+        let is_latest = self.sending(call).is_some_and(|it| it.write_id == claim.write_id);
+        if is_latest && self.state(call) == State::Running {
+            self.set_sending(call, claim, true);
             self.act(Action::Release { call, write_id: claim.write_id });
         }
     }
 
     pub fn recall(&mut self, call: CallId, claim: Claim) {
         let deadline = self.run(call);
-        self.set_sending(call, Sending { is_released: true, can_be_recalled: true });
+        self.set_sending(call, &claim, true);
         self.act(Action::Recall { call, claim, deadline });
     }
 

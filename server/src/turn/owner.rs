@@ -46,7 +46,11 @@ impl Owner {
         must_wait
     }
 
-    pub fn claim(&mut self, call: CallId, claim: Claim) {
+    /// An entry has one claim for a write, so that a reader knows which worker to ask.
+    pub fn claim(&mut self, call: CallId, claim: Claim, is_first: bool) {
+        if !is_first {
+            self.next.entry.claims.retain(|(earlier, _)| *earlier != call);
+        }
         self.next.entry.claims.push((call, claim));
         self.urgent = true;
     }

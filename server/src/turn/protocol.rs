@@ -111,7 +111,7 @@ pub enum LogAnswer {
     Stored,
     /// Another attempt's entry stands in that place.
     Found(Found),
-    /// A later version of toolfan wrote the entry, so this one must not act on it.
+    /// The log has just expired, or a later version of toolfan wrote the entry. Nothing may be done with it.
     Unreadable,
     /// There is no next entry yet.
     Absent,

@@ -108,6 +108,16 @@ fn a_write_is_placed_then_claimed_then_sent_then_recorded_then_confirmed() {
 }
 
 #[test]
+fn a_write_that_changes_its_worker_is_stored_and_released_under_its_last_claim_alone() {
+    let mut story = Story::of_writes(1, Start::Owner);
+    for write_id in [7, 8, 9] {
+        story.step(Event::Placed(FIRST, claim(write_id, 1)));
+    }
+    assert_eq!(story.step(STORED), [append(&[(FIRST, 9)], &[], false)]);
+    assert_eq!(story.step(STORED), [Action::Release { call: FIRST, write_id: 9 }]);
+}
+
+#[test]
 fn a_result_shares_its_entry_with_the_claim_of_the_write_behind_it() {
     let mut story = Story::of_writes(2, Start::Owner);
     story.step(Event::Placed(FIRST, claim(7, 1)));

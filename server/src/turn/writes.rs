@@ -3,7 +3,7 @@
 
 use tokio::time::Instant;
 
-use super::calls::{Sending, State};
+use super::calls::State;
 use super::role::Role;
 use super::{Action, Turn};
 use crate::model::{CallId, Claim, Ending, Stop};
@@ -14,10 +14,10 @@ impl Turn {
         if self.calls.state(call) != State::Running {
             return;
         }
-        let can_be_recalled = claim.can_be_recalled();
-        self.calls.set_sending(call, Sending { is_released: false, can_be_recalled });
+        let is_first = self.calls.sending(call).is_none();
+        self.calls.set_sending(call, &claim, false);
         match self.role.owner() {
-            Some(owner) => owner.claim(call, claim),
+            Some(owner) => owner.claim(call, claim, is_first),
             None => {
                 self.calls.act(Action::Withdraw(call, Stop::Cancelled));
                 self.leave_to_owner(call);

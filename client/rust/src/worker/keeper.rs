@@ -83,6 +83,15 @@ impl Ended {
     }
 }
 
+impl State {
+    fn stranded(&self) -> impl Iterator<Item = &Call> {
+        self.writes.values().filter_map(|write| match write {
+            Write::Running { call, now_on } if !self.barred.contains_key(now_on) => Some(call),
+            _ => None,
+        })
+    }
+}
+
 impl Keeper {
     /// Returns the new stream's number.
     pub fn open_stream(&self) -> u64 {
@@ -116,7 +125,20 @@ impl Keeper {
 
     pub fn awaits_recalls(&self) -> bool {
         let state = self.0.lock();
-        state.is_missed && !state.writes.is_empty()
+        (state.is_missed && !state.writes.is_empty()) || state.stranded().next().is_some()
+    }
+
+    /// Whether a write is running whose stream has closed. A recall may come for it at any time.
+    pub fn has_stranded(&self) -> bool {
+        self.0.lock().stranded().next().is_some()
+    }
+
+    /// Tells the server of those writes, so that its ledger shows them as running.
+    pub fn name_stranded(&self, outbox: &Outbox) {
+        for call in self.0.lock().stranded().map(Call::raw) {
+            let (ledger_id, write_id) = (call.ledger_id.clone(), call.write_id);
+            outbox.offer(Offer { ledger_id, write_id, result: None });
+        }
     }
 
     /// False if the call must not run, since the server has been told that it never arrived.

@@ -280,26 +280,23 @@ async fn stay_connected(shared: Arc<Shared>, mut opened: Opened) {
         }
     }
     streams.join_all().await;
-    let has_server = hand_over(&shared).await;
+    hand_over(&shared).await;
     shared.tasks.close();
-    if !shared.tasks.is_empty() || has_server {
-        shared.tasks.wait().await;
-        hand_over(&shared).await;
-    }
+    shared.tasks.wait().await;
 }
 
-/// A worker that is leaving comes back for as long as it has writes that a server has not heard of.
-/// False if no server took it in time.
-async fn hand_over(shared: &Arc<Shared>) -> bool {
+/// A worker that is leaving comes back for as long as it has writes that no server has heard of. Once
+/// they have all ended, it waits only briefly for one.
+async fn hand_over(shared: &Arc<Shared>) {
     while shared.keeper.awaits_recalls() {
-        let Ok(Ok((stream, _))) = tokio::time::timeout(RETURN_WAIT, connect(shared, true)).await
-        else {
-            return false;
-        };
-        stream.serve().await;
+        let was_running = shared.keeper.has_stranded();
+        match tokio::time::timeout(RETURN_WAIT, connect(shared, true)).await {
+            Ok(Ok((stream, _))) => stream.serve().await,
+            _ if was_running => {}
+            _ => return,
+        }
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
-    true
 }
 
 /// Is ready after SIGTERM or Ctrl-C. It listens from when it is called, not from when it is polled.

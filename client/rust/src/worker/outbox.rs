@@ -146,7 +146,9 @@ impl Outbox {
 
     pub fn offer(&self, mut offer: Offer) {
         self.change(|state| {
-            state.fit(offer.result.get_or_insert_default(), true, 32 + offer.ledger_id.len());
+            if let Some(result) = &mut offer.result {
+                state.fit(result, true, 32 + offer.ledger_id.len());
+            }
             state.offers.push_back(offer);
         });
     }
@@ -190,7 +192,8 @@ impl Outbox {
     }
 }
 
-/// Replaces a result that cannot reach the server by an error that says how the call ended, and `why`.
+/// Replaces a result that cannot reach the server by a text that says how the call ended, and `why`.
+/// A write that succeeded stays a success, since the ledger would otherwise say that it failed.
 pub fn withhold(result: &mut CallResult, is_write: bool, why: &str) {
     let (ended, advice) = match (result.is_error, is_write) {
         (true, _) => ("failed", ""),
@@ -199,5 +202,5 @@ pub fn withhold(result: &mut CallResult, is_write: bool, why: &str) {
     };
     let size = result.encoded_len();
     let text = format!("The call {ended}, but its result of {size} bytes {why}.{advice}");
-    (result.content, result.is_error) = (vec![Content::text(text)], true);
+    (result.content, result.is_error) = (vec![Content::text(text)], result.is_error || !is_write);
 }

@@ -26,6 +26,9 @@ const HELLO_GAP: Duration = Duration::from_millis(100);
 /// How often the kept results are looked at.
 const KEEPING: Duration = Duration::from_secs(1);
 
+/// How often the server is told of the running writes that have lost their streams.
+const NAMING: Duration = Duration::from_secs(5);
+
 pub struct Stream {
     shared: Arc<Shared>,
     number: u64,
@@ -104,15 +107,14 @@ impl Stream {
             };
             tokio::select! {
                 () = keep_hello_true => {}
-                () = shared.draining.cancelled() => {
-                    shared.keeper.offer(Instant::now(), number, &outbox, true);
-                    outbox.drain();
-                }
+                () = shared.draining.cancelled() => leave(&shared, &outbox, number).await,
             }
             std::future::pending::<()>().await;
         });
         let mut keeping = tokio::time::interval_at((Instant::now() + KEEPING).into(), KEEPING);
         keeping.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut naming = tokio::time::interval(NAMING);
+        naming.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut silent_ticks = 0;
         loop {
             tokio::select! {
@@ -136,6 +138,7 @@ impl Stream {
                     shared.keeper.offer(Instant::now(), number, &self.outbox, false);
                     shared.keeper.sweep(Instant::now());
                 }
+                _ = naming.tick() => shared.keeper.name_stranded(&self.outbox),
                 () = &mut errands => {}
             }
         }
@@ -183,6 +186,19 @@ impl Drop for Stream {
         self.outbox.close();
         self.shared.keeper.close_stream(self.number, self.ended_in_order);
     }
+}
+
+/// Asks the server to end the stream. That waits while a recall may still come on it.
+async fn leave(shared: &Shared, outbox: &Outbox, stream: u64) {
+    if shared.keeper.has_stranded() {
+        // This hello leaves no slot for new calls.
+        outbox.hello(shared.hello(stream, true));
+        while shared.keeper.has_stranded() {
+            tokio::time::sleep(HELLO_GAP).await;
+        }
+    }
+    shared.keeper.offer(Instant::now(), stream, outbox, true);
+    outbox.drain();
 }
 
 /// What is rarely needed is boxed, since this future is made and moved for every call.

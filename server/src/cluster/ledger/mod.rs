@@ -19,6 +19,8 @@ use crate::model::{LedgerId, RecordFault, TurnId, millis, unix_millis};
 use crate::store::{Filter, Page, Row};
 use crate::{service::Namespace, settings::Settings};
 
+const LOOKUPS_AT_ONCE: usize = 16;
+
 const TRIM_EVERY: Duration = Duration::from_secs(5);
 
 pub struct SharedLedger {
@@ -83,6 +85,8 @@ impl SharedLedger {
                         searched = 1.0;
                     }
                     rows.retain(|row| filter.admits(row));
+                    ledger.complete(&mut rows).await?;
+                    rows.retain(|row| filter.admits(row));
                     let next = (!is_last).then_some((ledger, filter, assembly, start));
                     Ok::<_, Trouble>(Some((Page { rows, searched }, next)))
                 }
@@ -90,6 +94,18 @@ impl SharedLedger {
             Ok::<_, Trouble>(stream::try_unfold(Some(search), step))
         };
         stream::once(start).try_flatten().err_into().boxed()
+    }
+
+    /// Reads the rows that have no end again. A replica that was paused may store a row's first part after
+    /// another replica has stored the rest.
+    async fn complete(&self, rows: &mut [Row]) -> Result<(), Trouble> {
+        let unended = rows.iter().filter(|row| row.end.is_none()).map(|row| row.id().turn);
+        let turns = stream::iter(BTreeSet::from_iter(unended)).map(|turn| self.of_turn(turn));
+        let mut whole = merged(turns.buffer_unordered(LOOKUPS_AT_ONCE).try_concat().await?);
+        for row in rows {
+            whole.remove(&row.id()).into_iter().for_each(|whole| row.merge(whole));
+        }
+        Ok(())
     }
 
     /// Every replica does this. What one has done, another finds nothing left of, or repeats harmlessly.

@@ -98,6 +98,7 @@ impl Drafting<'_> {
             worker: claim.worker.to_string(),
             write_id: claim.write_id,
             deadline: self.deadline(),
+            heard_at: 0,
         });
         row
     }

@@ -1,6 +1,7 @@
 //! Reads and stores what the machine asks for: the entries of one turn's log, and its rows in the ledger.
 
 mod drafting;
+mod mending;
 mod reading;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use backon::{ExponentialBuilder, Retryable};
 use futures_util::{FutureExt, future::BoxFuture};
 
 pub use self::drafting::Drafting;
+use self::mending::Ends;
 use self::reading::{Loaded, Reading, Settled};
 use super::{Engine, calls::Calls, context::Context, registry::Writing};
 use crate::admission::Permit;
@@ -37,6 +39,8 @@ pub struct Journal {
     /// What follows the append under way.
     queued: Option<Unstored>,
     is_closing: bool,
+    /// Of the last entry that another attempt wrote.
+    last_ends: Ends,
 }
 
 struct Unstored {
@@ -64,6 +68,7 @@ impl Journal {
             under_way: None,
             queued: None,
             is_closing: false,
+            last_ends: Ends::default(),
         }
     }
 
@@ -94,7 +99,10 @@ impl Journal {
                 let settled = async move { insist(|| reading.settlements(&writes)).await };
                 return self.under_way = Some(settled.map(Heard::Settled).boxed());
             }
-            LogRequest::TakeOver(recalled) => self.begin_writing(context).takeover(recalled, calls),
+            LogRequest::TakeOver(recalled) => {
+                self.mend_ledger();
+                self.begin_writing(context).takeover(recalled, calls)
+            }
             LogRequest::Append(draft) => {
                 self.is_closing = draft.closes;
                 self.drafting(context).append(draft, calls)
@@ -110,6 +118,10 @@ impl Journal {
             Heard::Entry(loaded) => {
                 if !loaded.entry.replica.is_empty() {
                     self.owner.clone_from(&loaded.entry.replica);
+                }
+                self.last_ends = Ends::of(&loaded.entry);
+                if loaded.entry.closes {
+                    self.mend_ledger();
                 }
                 LogAnswer::Found(self.reading.offer_entry(*loaded, calls))
             }
@@ -150,6 +162,11 @@ impl Journal {
             Heard::Settled(_) | Heard::Other(_) => {}
         }
         Poll::Ready(heard)
+    }
+
+    fn mend_ledger(&mut self) {
+        let (ends, record) = (std::mem::take(&mut self.last_ends), self.reading.record.clone());
+        self.engine.spawn(ends.add_where_missing(record, self.turn_id()).map(drop));
     }
 
     fn address(&self) -> Option<Address> {
@@ -193,12 +210,17 @@ impl Journal {
     }
 
     fn ask_owner(&self, key: Key) -> BoxFuture<'static, Heard> {
-        let (engine, owner) = (self.engine.clone(), self.owner.clone());
+        let (engine, owner, reading) =
+            (self.engine.clone(), self.owner.clone(), self.reading.clone());
         Box::pin(async move {
             let is_writing = match engine.peers().filter(|_| *engine.process.replica != owner) {
                 Some(peers) => peers.is_writing(&owner, &engine.namespace, key).await,
                 None => engine.running.is_writing(key),
             };
+            // A log that is expiring looks like one whose owner died before it claimed anything.
+            if !is_writing && !insist(|| reading.has_first_entry(key)).await {
+                return Heard::Other(LogAnswer::Unreadable);
+            }
             Heard::Other(LogAnswer::OwnerIsWriting(is_writing))
         })
     }

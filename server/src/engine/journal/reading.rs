@@ -8,9 +8,9 @@ use toolfan_proto::{Content, Outcome, Resolution, ToolResult, time};
 
 use crate::engine::calls::Calls;
 use crate::model::wording::{self, Missing};
-use crate::model::{CallId, Ending, RecordFault, TurnId};
+use crate::model::{CallId, Ending, Key, RecordFault, TurnId};
 use crate::reply::{CallReply, Output};
-use crate::store::{Contents, Entry, Record, row::Settlement};
+use crate::store::{Address, Contents, Entry, Record, row::Settlement};
 use crate::turn::Found;
 
 #[derive(Clone)]
@@ -50,6 +50,14 @@ impl Reading {
         let doubts = entry.results.iter().filter(|result| result.may_have_taken_effect);
         let settled = self.settlements(&Vec::from_iter(doubts.map(call_of))).await?;
         Ok(Some(Loaded { entry, has_contents, settled }))
+    }
+
+    /// The first entry is the first to expire.
+    pub async fn has_first_entry(&self, key: Key) -> Result<bool, RecordFault> {
+        let first = self.record.entry(Address::first(key, self.turn_id)).await?;
+        Ok(first
+            .and_then(Entry::read)
+            .is_some_and(|first| first.turn_id == self.turn_id.to_bytes()))
     }
 
     pub async fn settlements(&self, writes: &[CallId]) -> Result<Vec<Settled>, RecordFault> {
@@ -155,6 +163,6 @@ impl Reading {
     }
 }
 
-fn call_of(result: &ToolResult) -> CallId {
+pub fn call_of(result: &ToolResult) -> CallId {
     CallId(result.position.unwrap_or_default().call)
 }

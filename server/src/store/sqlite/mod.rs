@@ -99,6 +99,8 @@ fn work(mut database: Database, mut queue: mpsc::Receiver<Job>) {
         }
         if !changes.is_empty() {
             let stored = database.store(&changes);
+            // Each is then freed by the thread that made it, which is cheaper.
+            drop(changes);
             answers.into_iter().zip(stored).for_each(|(answer, it)| drop(answer.send(it)));
         }
     }

@@ -23,7 +23,8 @@ const LOCK_WAIT: Duration = Duration::from_secs(2);
 /// the page is needed.
 const CHECKED_BYTES: u64 = 32 << 20;
 
-const CACHE_KIB: i32 = 16 << 10;
+/// Most commits walk the whole cache, so a larger one is slower.
+const CACHE_KIB: i32 = 4 << 10;
 
 const TABLES: &str = "
     CREATE TABLE store (id TEXT NOT NULL);
@@ -65,6 +66,10 @@ pub fn open(folder: Option<&Path>) -> anyhow::Result<(Connection, Option<(Disk, 
     create_private(folder, &file)?;
     let disk = Disk::of(file.clone()).context("cannot see how much of its disk is free")?;
     let connection = open_file(folder, &disk).map_err(explain)?;
+    if !folder.join(witness::FILE).exists() {
+        // Nothing shows that this is the whole record that callers have known under its id.
+        connection.execute("UPDATE store SET id = lower(hex(randomblob(12)))", [])?;
+    }
     let witness = private().create(true).open(folder.join(witness::FILE));
     let witness = witness.with_context(|| format!("cannot write {}", witness::FILE))?;
     Ok((connection, Some((disk, Witness(witness)))))

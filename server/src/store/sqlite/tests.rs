@@ -174,4 +174,10 @@ fn a_log_that_is_damaged_or_gone_is_noticed_and_one_that_lacks_only_unsynced_com
     for size in [before_the_claim, 0] {
         assert!(open_with_log_of(size).unwrap().contains("has lost its latest changes"));
     }
+
+    let id = database.record_id(a);
+    drop(database);
+    assert_eq!(open(Some(running.path()), LIMITS).0.record_id(a), id);
+    std::fs::remove_file(running.path().join(witness::FILE)).unwrap();
+    assert_ne!(open(Some(running.path()), LIMITS).0.record_id(a), id);
 }
