@@ -172,7 +172,8 @@ export type TurnOptions = Message<"toolfan.v1.TurnOptions"> & {
   /**
    * Makes the request safe to send again: a repeat joins the running turn or gets its result,
    * and no write runs twice. With a key a turn outlives its RPC; without, it ends with it.
-   * The same key with other calls is INVALID_ARGUMENT.
+   * The same key with other calls is INVALID_ARGUMENT. A repeat with another `context`,
+   * `conversation` or `allowed_tools` runs nothing, and gets each call's outcome without its output.
    *
    * @generated from field: string idempotency_key = 9;
    */

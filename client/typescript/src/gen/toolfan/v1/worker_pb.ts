@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file toolfan/v1/worker.proto.
  */
 export const file_toolfan_v1_worker: GenFile = /*@__PURE__*/
-  fileDesc("Chd0b29sZmFuL3YxL3dvcmtlci5wcm90bxIKdG9vbGZhbi52MSKPAQoLV29ya2VyRnJhbWUSIAoFaGVsbG8YASABKAsyES50b29sZmFuLnYxLkhlbGxvEiYKCHByb2dyZXNzGAIgAygLMhQudG9vbGZhbi52MS5Qcm9ncmVzcxInCgdyZXN1bHRzGAMgAygLMhYudG9vbGZhbi52MS5DYWxsUmVzdWx0Eg0KBWRyYWluGAQgASgIIoYBCgtTZXJ2ZXJGcmFtZRIkCgd3ZWxjb21lGAEgASgLMhMudG9vbGZhbi52MS5XZWxjb21lEh8KBWNhbGxzGAIgAygLMhAudG9vbGZhbi52MS5DYWxsEg8KB2NhbmNlbHMYAyADKAQSDQoFZHJhaW4YBCABKAgSEAoIY29uZmlybXMYBSADKAYiiQIKBUhlbGxvEgwKBG5hbWUYASABKAkSHwoFdG9vbHMYAiADKAsyEC50b29sZmFuLnYxLlRvb2wSDQoFc2xvdHMYAyABKA0SLAoJaGVhcnRiZWF0GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD21heF9mcmFtZV9ieXRlcxgFIAEoDRIQCghpbnN0YW5jZRgGIAEoCRIRCglyZXR1cm5pbmcYByABKAgSDwoHcGFydGlhbBgIIAEoCBISCgpoZWxkX3Nsb3RzGAkgASgNEhUKDXN0cmVhbV9udW1iZXIYCiABKAQSGgoSb2xkZXN0X29wZW5fc3RyZWFtGAsgASgEIoUBCgdXZWxjb21lEhcKD21heF9mcmFtZV9ieXRlcxgBIAEoDRIxCgdyZWZ1c2VkGAIgAygLMiAudG9vbGZhbi52MS5XZWxjb21lLlJlZnVzZWRFbnRyeRouCgxSZWZ1c2VkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLPAgoEQ2FsbBIKCgJpZBgBIAEoBBIMCgR0b29sGAIgASgJEg8KB3Rvb2xzZXQYAyABKAkSEgoKaW5wdXRfanNvbhgEIAEoCRIqCgd0aW1lb3V0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhMKC3Rvb2xfdXNlX2lkGAYgASgJEhcKD2lkZW1wb3RlbmN5X2tleRgHIAEoCRIuCgdjb250ZXh0GAggAygLMh0udG9vbGZhbi52MS5DYWxsLkNvbnRleHRFbnRyeRITCgt0cmFjZXBhcmVudBgJIAEoCRISCgp0cmFjZXN0YXRlGAogASgJEhAKCHdyaXRlX2lkGAsgASgGEhMKC3JlY2FsbF9mcm9tGAwgASgEGi4KDENvbnRleHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlAKCFByb2dyZXNzEg8KB2NhbGxfaWQYASABKAQSDwoHbWVzc2FnZRgCIAEoCRIVCghmcmFjdGlvbhgDIAEoAUgAiAEBQgsKCV9mcmFjdGlvbiKFAQoKQ2FsbFJlc3VsdBIPCgdjYWxsX2lkGAEgASgEEiQKB2NvbnRlbnQYAiADKAsyEy50b29sZmFuLnYxLkNvbnRlbnQSEAoIaXNfZXJyb3IYAyABKAgSFwoPb3V0Y29tZV91bmtub3duGAQgASgIEhUKDW5ldmVyX2Fycml2ZWQYBSABKAgyTQoNV29ya2VyU2VydmljZRI8CgRXb3JrEhcudG9vbGZhbi52MS5Xb3JrZXJGcmFtZRoXLnRvb2xmYW4udjEuU2VydmVyRnJhbWUoATABQhhQAVoUdG9vbGZhbi92MTt0b29sZmFudjFiBnByb3RvMw", [file_google_protobuf_duration, file_toolfan_v1_tool]);
+  fileDesc("Chd0b29sZmFuL3YxL3dvcmtlci5wcm90bxIKdG9vbGZhbi52MSKyAQoLV29ya2VyRnJhbWUSIAoFaGVsbG8YASABKAsyES50b29sZmFuLnYxLkhlbGxvEiYKCHByb2dyZXNzGAIgAygLMhQudG9vbGZhbi52MS5Qcm9ncmVzcxInCgdyZXN1bHRzGAMgAygLMhYudG9vbGZhbi52MS5DYWxsUmVzdWx0Eg0KBWRyYWluGAQgASgIEiEKBm9mZmVycxgFIAMoCzIRLnRvb2xmYW4udjEuT2ZmZXIiVAoFT2ZmZXISEQoJbGVkZ2VyX2lkGAEgASgJEhAKCHdyaXRlX2lkGAIgASgGEiYKBnJlc3VsdBgDIAEoCzIWLnRvb2xmYW4udjEuQ2FsbFJlc3VsdCKVAQoLU2VydmVyRnJhbWUSJAoHd2VsY29tZRgBIAEoCzITLnRvb2xmYW4udjEuV2VsY29tZRIfCgVjYWxscxgCIAMoCzIQLnRvb2xmYW4udjEuQ2FsbBIPCgdjYW5jZWxzGAMgAygEEg0KBWRyYWluGAQgASgIEhAKCGNvbmZpcm1zGAUgAygGEg0KBW5vdGVkGAYgAygGIokCCgVIZWxsbxIMCgRuYW1lGAEgASgJEh8KBXRvb2xzGAIgAygLMhAudG9vbGZhbi52MS5Ub29sEg0KBXNsb3RzGAMgASgNEiwKCWhlYXJ0YmVhdBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIXCg9tYXhfZnJhbWVfYnl0ZXMYBSABKA0SEAoIaW5zdGFuY2UYBiABKAkSEQoJcmV0dXJuaW5nGAcgASgIEg8KB3BhcnRpYWwYCCABKAgSEgoKaGVsZF9zbG90cxgJIAEoDRIVCg1zdHJlYW1fbnVtYmVyGAogASgEEhoKEm9sZGVzdF9vcGVuX3N0cmVhbRgLIAEoBCKFAQoHV2VsY29tZRIXCg9tYXhfZnJhbWVfYnl0ZXMYASABKA0SMQoHcmVmdXNlZBgCIAMoCzIgLnRvb2xmYW4udjEuV2VsY29tZS5SZWZ1c2VkRW50cnkaLgoMUmVmdXNlZEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEi8wIKBENhbGwSCgoCaWQYASABKAQSDAoEdG9vbBgCIAEoCRIPCgd0b29sc2V0GAMgASgJEhIKCmlucHV0X2pzb24YBCABKAkSKgoHdGltZW91dBgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhITCgt0b29sX3VzZV9pZBgGIAEoCRIXCg9pZGVtcG90ZW5jeV9rZXkYByABKAkSLgoHY29udGV4dBgIIAMoCzIdLnRvb2xmYW4udjEuQ2FsbC5Db250ZXh0RW50cnkSEwoLdHJhY2VwYXJlbnQYCSABKAkSEgoKdHJhY2VzdGF0ZRgKIAEoCRIQCgh3cml0ZV9pZBgLIAEoBhITCgtyZWNhbGxfZnJvbRgMIAEoBBIPCgd0dXJuX2lkGA0gASgJEhEKCWxlZGdlcl9pZBgOIAEoCRouCgxDb250ZXh0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJQCghQcm9ncmVzcxIPCgdjYWxsX2lkGAEgASgEEg8KB21lc3NhZ2UYAiABKAkSFQoIZnJhY3Rpb24YAyABKAFIAIgBAUILCglfZnJhY3Rpb24ihQEKCkNhbGxSZXN1bHQSDwoHY2FsbF9pZBgBIAEoBBIkCgdjb250ZW50GAIgAygLMhMudG9vbGZhbi52MS5Db250ZW50EhAKCGlzX2Vycm9yGAMgASgIEhcKD291dGNvbWVfdW5rbm93bhgEIAEoCBIVCg1uZXZlcl9hcnJpdmVkGAUgASgIMk0KDVdvcmtlclNlcnZpY2USPAoEV29yaxIXLnRvb2xmYW4udjEuV29ya2VyRnJhbWUaFy50b29sZmFuLnYxLlNlcnZlckZyYW1lKAEwAUIYUAFaFHRvb2xmYW4vdjE7dG9vbGZhbnYxYgZwcm90bzM", [file_google_protobuf_duration, file_toolfan_v1_tool]);
 
 /**
  * Whatever the worker has ready, read in field order. An empty frame is a heartbeat.
@@ -46,6 +46,13 @@ export type WorkerFrame = Message<"toolfan.v1.WorkerFrame"> & {
    * @generated from field: bool drain = 4;
    */
   drain: boolean;
+
+  /**
+   * Only from a worker that answers recalls.
+   *
+   * @generated from field: repeated toolfan.v1.Offer offers = 5;
+   */
+  offers: Offer[];
 };
 
 /**
@@ -54,6 +61,41 @@ export type WorkerFrame = Message<"toolfan.v1.WorkerFrame"> & {
  */
 export const WorkerFrameSchema: GenMessage<WorkerFrame> = /*@__PURE__*/
   messageDesc(file_toolfan_v1_worker, 0);
+
+/**
+ * The result of a write that the server has not confirmed within a few seconds. The server that sent
+ * the write may be gone, so this settles the write in the ledger. Repeat it, at growing intervals and
+ * on any stream, until it is confirmed or noted.
+ *
+ * @generated from message toolfan.v1.Offer
+ */
+export type Offer = Message<"toolfan.v1.Offer"> & {
+  /**
+   * These two are from the write's `Call`.
+   *
+   * @generated from field: string ledger_id = 1;
+   */
+  ledgerId: string;
+
+  /**
+   * @generated from field: fixed64 write_id = 2;
+   */
+  writeId: bigint;
+
+  /**
+   * Its `call_id` means nothing.
+   *
+   * @generated from field: toolfan.v1.CallResult result = 3;
+   */
+  result?: CallResult | undefined;
+};
+
+/**
+ * Describes the message toolfan.v1.Offer.
+ * Use `create(OfferSchema)` to create a new message.
+ */
+export const OfferSchema: GenMessage<Offer> = /*@__PURE__*/
+  messageDesc(file_toolfan_v1_worker, 1);
 
 /**
  * Whatever the server has ready, read in field order. An empty frame is a heartbeat.
@@ -87,11 +129,19 @@ export type ServerFrame = Message<"toolfan.v1.ServerFrame"> & {
   drain: boolean;
 
   /**
-   * The `write_id`s that will not be recalled, so that the worker can forget them.
+   * The `write_id`s whose ends are stored. They will not be recalled, so the worker can forget them.
    *
    * @generated from field: repeated fixed64 confirms = 5;
    */
   confirms: bigint[];
+
+  /**
+   * The `write_id`s of offers that need not be repeated. Unlike confirmed writes they may yet be
+   * recalled, and the answer must then not be `never_arrived`.
+   *
+   * @generated from field: repeated fixed64 noted = 6;
+   */
+  noted: bigint[];
 };
 
 /**
@@ -99,7 +149,7 @@ export type ServerFrame = Message<"toolfan.v1.ServerFrame"> & {
  * Use `create(ServerFrameSchema)` to create a new message.
  */
 export const ServerFrameSchema: GenMessage<ServerFrame> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_worker, 1);
+  messageDesc(file_toolfan_v1_worker, 2);
 
 /**
  * @generated from message toolfan.v1.Hello
@@ -196,7 +246,7 @@ export type Hello = Message<"toolfan.v1.Hello"> & {
  * Use `create(HelloSchema)` to create a new message.
  */
 export const HelloSchema: GenMessage<Hello> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_worker, 2);
+  messageDesc(file_toolfan_v1_worker, 3);
 
 /**
  * Sent once the worker's tools are listed and can be called.
@@ -224,7 +274,7 @@ export type Welcome = Message<"toolfan.v1.Welcome"> & {
  * Use `create(WelcomeSchema)` to create a new message.
  */
 export const WelcomeSchema: GenMessage<Welcome> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_worker, 3);
+  messageDesc(file_toolfan_v1_worker, 4);
 
 /**
  * @generated from message toolfan.v1.Call
@@ -306,12 +356,26 @@ export type Call = Message<"toolfan.v1.Call"> & {
    *   - If it has the write's result, it answers with that.
    *   - If the write is still running, it moves it here, and takes `id` as its id from now on. If
    *     the write's last stream is still open, it answers `outcome_unknown` there.
-   *   - If it has dropped any unconfirmed write of that stream, it answers `outcome_unknown`.
-   *   - It answers `never_arrived`, and does not run the write if it still arrives.
+   *   - If this may be an unconfirmed write that it has dropped, it answers `outcome_unknown`.
+   *   - It answers `never_arrived`. If the write still arrives, it gives that the same answer.
    *
    * @generated from field: uint64 recall_from = 12;
    */
   recallFrom: bigint;
+
+  /**
+   * As in `TurnResult`. A read that a feed starts early has another one if the feed is a repeat.
+   *
+   * @generated from field: string turn_id = 13;
+   */
+  turnId: string;
+
+  /**
+   * Set on a write: the id of its row in the ledger.
+   *
+   * @generated from field: string ledger_id = 14;
+   */
+  ledgerId: string;
 };
 
 /**
@@ -319,7 +383,7 @@ export type Call = Message<"toolfan.v1.Call"> & {
  * Use `create(CallSchema)` to create a new message.
  */
 export const CallSchema: GenMessage<Call> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_worker, 4);
+  messageDesc(file_toolfan_v1_worker, 5);
 
 /**
  * @generated from message toolfan.v1.Progress
@@ -348,7 +412,7 @@ export type Progress = Message<"toolfan.v1.Progress"> & {
  * Use `create(ProgressSchema)` to create a new message.
  */
 export const ProgressSchema: GenMessage<Progress> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_worker, 5);
+  messageDesc(file_toolfan_v1_worker, 6);
 
 /**
  * @generated from message toolfan.v1.CallResult
@@ -374,14 +438,14 @@ export type CallResult = Message<"toolfan.v1.CallResult"> & {
   /**
    * The worker gave the call up without learning how it ended: it abandoned a write half way, or
    * lost its own backend. The server treats this as a lost worker, and passes on any text of
-   * `content` as the cause.
+   * `content` as the cause. A write that fails after it was told to stop should set it too.
    *
    * @generated from field: bool outcome_unknown = 4;
    */
   outcomeUnknown: boolean;
 
   /**
-   * In answer to a recall: the write has not begun and never will, so it may be sent again.
+   * Only for a call with a `write_id`: the write has not begun and never will, so it may be sent again.
    *
    * @generated from field: bool never_arrived = 5;
    */
@@ -393,7 +457,7 @@ export type CallResult = Message<"toolfan.v1.CallResult"> & {
  * Use `create(CallResultSchema)` to create a new message.
  */
 export const CallResultSchema: GenMessage<CallResult> = /*@__PURE__*/
-  messageDesc(file_toolfan_v1_worker, 6);
+  messageDesc(file_toolfan_v1_worker, 7);
 
 /**
  * Where workers offer their tools. A worker dials in, so it needs no open port.
