@@ -49,23 +49,32 @@ export class Link {
           await pause(welcomed ? Math.random() * RETURN_SPREAD_MS : backoffMs(failures++), signal);
       }
       await Promise.all(this.#sessions.values());
-      await this.#handOver();
+      const hasServer = await this.#handOver();
+      // Writes that no server has recalled end without a stream.
+      if (hasServer || !runner.isIdle) {
+        await runner.idle();
+        await this.#handOver();
+      }
     } finally {
       clearInterval(sweeping);
       signal.removeEventListener("abort", drain);
     }
-    await runner.idle();
   }
 
-  /** A worker that is leaving comes back for as long as the server may be waiting for its writes. */
-  async #handOver(): Promise<void> {
+  /**
+   * A worker that is leaving comes back for as long as it has writes that a server has not heard of.
+   * False if no server took it in time.
+   */
+  async #handOver(): Promise<boolean> {
     let giveUpAt = performance.now() + RETURN_WAIT_MS;
-    for (let tries = 0; this.options.keeper.awaitsRecalls && performance.now() < giveUpAt;) {
+    for (let tries = 0; this.options.keeper.awaitsRecalls;) {
+      if (performance.now() >= giveUpAt) return false;
       const { welcomed } = await this.#serveOneStream();
       await Promise.all(this.#sessions.values());
       if (welcomed) giveUpAt = performance.now() + RETURN_WAIT_MS;
       await pause(backoffMs(welcomed ? 0 : tries++));
     }
+    return true;
   }
 
   /** Resolves when the stream needs a successor. There is no problem if its server is draining. */
@@ -83,7 +92,7 @@ export class Link {
         onWelcome: () => {
           welcomed = true;
           this.#welcomed();
-          if (isLeaving) session.drain();
+          if (this.options.signal.aborted) session.drain();
         },
         onDrain: () => {
           resolve({ welcomed });

@@ -12,18 +12,26 @@ const MAX_PROGRESS_LENGTH = 1024;
 const FRAME_TARGET_BYTES = 128 << 10;
 
 export interface Result extends Answer {
-  /** In answer to a recall: the write has not begun and never will. */
+  /** Only for a call with a `writeId`: the write has not begun and never will. */
   neverArrived?: boolean;
+}
+
+/** The result of a write that the server has not confirmed. */
+export interface Offer {
+  writeId: bigint;
+  ledgerId: string;
+  result: Result;
 }
 
 export const UNKNOWN: Result = { content: [], isError: false, outcomeUnknown: true };
 
-/** Holds at most one report and one result for each call, so the slots bound it. */
+/** Holds at most one report and one result for each call, and one offer for each kept write. */
 export class Outbox {
   /** gRPC's usual limit, until the server says its own. */
   maxFrameBytes = 4 << 20;
   readonly #progress = new Map<bigint, { message: string; fraction?: number }>();
   readonly #results = new Map<bigint, { answer: Result; bytes: number }>();
+  readonly #offers = new Map<bigint, { offer: Offer; bytes: number }>();
   #drain = false;
 
   /** Replaces the call's last report if that has not gone out yet. */
@@ -36,15 +44,12 @@ export class Outbox {
   }
 
   addResult(id: bigint, answer: Result): void {
-    let bytes = sizeOf(answer);
-    if (bytes > this.maxFrameBytes) {
-      answer = failure(
-        `The tool ran, but its result of ${bytes} bytes is over the limit of ` +
-          `${this.maxFrameBytes} and was dropped. Any change that it made stands.`,
-      );
-      bytes = sizeOf(answer);
-    }
-    this.#results.set(id, { answer, bytes });
+    this.#results.set(id, this.#fitted(answer, 0));
+  }
+
+  addOffer(offer: Offer): void {
+    const { answer, bytes } = this.#fitted(offer.result, ENVELOPE_BYTES + offer.ledgerId.length);
+    this.#offers.set(offer.writeId, { offer: { ...offer, result: answer }, bytes });
   }
 
   addDrain(): void {
@@ -52,9 +57,7 @@ export class Outbox {
   }
 
   takeFrame(): MessageInitShape<typeof WorkerFrameSchema> | undefined {
-    const drain = this.#drain;
-    if (!drain && this.#progress.size + this.#results.size === 0) return;
-    this.#drain = false;
+    if (!this.#drain && this.#progress.size + this.#results.size + this.#offers.size === 0) return;
 
     const budget = Math.min(this.maxFrameBytes, FRAME_TARGET_BYTES);
     let used = 0;
@@ -77,7 +80,27 @@ export class Outbox {
       this.#progress.delete(callId);
     }
     for (const { callId } of results) this.#progress.delete(callId);
-    return { progress, results, drain };
+    const offers = [];
+    for (const [writeId, { offer, bytes }] of this.#offers) {
+      if (!fits(bytes)) break;
+      offers.push(offer);
+      this.#offers.delete(writeId);
+    }
+    // The server may end the stream as soon as it reads this.
+    const drain = this.#drain && this.#offers.size === 0;
+    if (drain) this.#drain = false;
+    return { progress, results, offers, drain };
+  }
+
+  /** The answer, or an error if it does not fit a frame with a `margin` of other bytes. */
+  #fitted(answer: Result, margin: number): { answer: Result; bytes: number } {
+    const bytes = sizeOf(answer);
+    if (bytes + margin <= this.maxFrameBytes) return { answer, bytes: bytes + margin };
+    const error = failure(
+      `The tool ran, but its result of ${bytes} bytes is over the limit of ` +
+        `${this.maxFrameBytes} and was dropped. Any change that it made stands.`,
+    );
+    return { answer: { ...answer, ...error }, bytes: sizeOf(error) + margin };
   }
 }
 

@@ -42,6 +42,10 @@ export class Runner {
     return this.#orphans.size;
   }
 
+  get isIdle(): boolean {
+    return this.#running.size === 0;
+  }
+
   /** The result is never reported before this returns. */
   submit(message: CallMessage, arrived: number, reporter: Reporter): Job {
     const tool = this.#tools.get(toolKey(message.toolset, message.tool));
@@ -71,7 +75,7 @@ export class Runner {
   }
 
   async idle(): Promise<void> {
-    if (this.#running.size > 0) await new Promise<void>((resolve) => (this.#onIdle = resolve));
+    if (!this.isIdle) await new Promise<void>((resolve) => (this.#onIdle = resolve));
   }
 
   #fillSlots(): void {
@@ -82,7 +86,7 @@ export class Runner {
       // Later, so that a cancel in the same frame still finds the call not begun.
       queueMicrotask(() => void job.start());
     }
-    if (this.#running.size === 0) this.#onIdle?.();
+    if (this.isIdle) this.#onIdle?.();
   }
 }
 
@@ -96,6 +100,7 @@ export class Job {
   #id: bigint;
   #state: "waiting" | "running" | "answered" = "waiting";
   readonly #controller = new AbortController();
+  #isSignalled = false;
   readonly #timer?: NodeJS.Timeout;
 
   constructor(
@@ -118,6 +123,10 @@ export class Job {
     return this.message.writeId;
   }
 
+  get ledgerId(): string {
+    return this.message.ledgerId;
+  }
+
   async start(): Promise<void> {
     const { message, tool } = this;
     // An expired call never starts. Its timer answers it.
@@ -137,20 +146,20 @@ export class Job {
 
   /** Stops a read. A write that has begun is only signalled, and sends its real result. */
   cancel(reason: string): void {
-    if (this.#state === "waiting") this.#answer(failure(`Not executed: ${reason}.`));
+    if (this.#state === "waiting") {
+      this.#answer({ ...failure(`Not executed: ${reason}.`), neverArrived: this.writeId !== 0n });
+    }
     if (this.#state !== "running") return;
+    this.#isSignalled = true;
     this.#controller.abort(new DOMException(reason, "AbortError"));
     if (!this.#isWrite) this.#answer(failure(`Stopped: ${reason}.`));
   }
 
   /** A write that has begun finishes undisturbed. One that has not may be sent again. */
   orphan(): void {
-    if (this.#state === "waiting") {
-      this.#answer({ ...failure("Not executed: the server was lost."), neverArrived: true });
-    } else if (!this.#isWrite && !this.writeId) {
-      // Where another worker declares the tool a write, a read here is recalled like one.
-      this.cancel("the server was lost");
-    }
+    // Where another worker declares the tool a write, a read here is recalled like one.
+    const goesOn = this.#state !== "waiting" && (this.#isWrite || this.writeId !== 0n);
+    if (!goesOn) this.cancel("the server was lost");
   }
 
   moveTo(reporter: Reporter, id: bigint): void {
@@ -166,7 +175,9 @@ export class Job {
     if (this.#state === "answered") return;
     this.#state = "answered";
     clearTimeout(this.#timer);
-    this.reporter.result(this.#id, answer);
+    // A write that fails once it is told to stop may have stopped half way.
+    const isInDoubt = this.#isSignalled && answer.isError && this.writeId !== 0n;
+    this.reporter.result(this.#id, isInDoubt ? { ...answer, outcomeUnknown: true } : answer);
     this.release();
   }
 }
@@ -195,6 +206,7 @@ class RunningCall implements Call {
   declare readonly signal: AbortSignal;
   declare readonly timeLeftMs: number;
   readonly toolUseId: string;
+  readonly turnId: string;
   readonly inputJson: string;
   readonly context: Call["context"];
   readonly idempotencyKey: string;
@@ -208,6 +220,7 @@ class RunningCall implements Call {
     readonly progress: Call["progress"],
   ) {
     this.toolUseId = message.toolUseId;
+    this.turnId = message.turnId;
     this.inputJson = message.inputJson;
     this.context = message.context;
     this.idempotencyKey = message.idempotencyKey;

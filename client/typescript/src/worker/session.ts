@@ -21,6 +21,8 @@ import type { Job, Reporter, Runner } from "./runner.js";
 const MISSED_HEARTBEATS = 3;
 /** A hello holds every tool, so slots that come free together share one. */
 const HELLO_DELAY_MS = 100;
+/** How often the kept results are looked at. */
+const OFFERING_MS = 1000;
 
 export interface SessionEvents {
   onWelcome(): void;
@@ -49,6 +51,7 @@ export class Session implements Reporter {
   readonly #jobs = new Map<bigint, Job>();
   #hello: Hello;
   #helloTimer?: NodeJS.Timeout;
+  #offering?: NodeJS.Timeout;
   #welcomed = false;
   #ended = false;
 
@@ -88,9 +91,14 @@ export class Session implements Reporter {
     this.#channel.network.hold();
   }
 
-  /** Asks for no more calls. The server ends the stream once all are answered. */
+  /**
+   * Offers every kept result and asks for no more calls. The server ends the stream once all are
+   * answered. Before the welcome it can only stop connecting, so call it again then.
+   */
   drain(): void {
     this.#stream.withdraw();
+    if (!this.#welcomed) return;
+    this.#offer(true);
     this.#outbox.addDrain();
     this.#writer.wake();
   }
@@ -115,7 +123,7 @@ export class Session implements Reporter {
 
   result(id: bigint, result: Result): void {
     const writeId = this.#jobs.get(id)?.writeId;
-    if (writeId) this.#keeper.finish(writeId, result);
+    if (writeId) this.#keeper.finish(writeId, result, performance.now());
     this.#answer(id, result);
   }
 
@@ -131,13 +139,20 @@ export class Session implements Reporter {
     this.#writer.wake();
   }
 
+  #offer(isLeaving: boolean): void {
+    const offers = this.#keeper.takeOffers(this.#number, performance.now(), isLeaving);
+    for (const offer of offers) this.#outbox.addOffer(offer);
+    if (offers.length > 0) this.#writer.wake();
+  }
+
   readonly #receive = (frame: ServerFrame, arrived: number): void => {
-    const { welcome, calls, cancels, drain, confirms } = frame;
-    this.#keeper.confirm(confirms);
+    const { welcome, calls, cancels, drain, confirms, noted } = frame;
+    this.#keeper.acknowledge(confirms, noted);
     if (welcome?.maxFrameBytes) this.#outbox.maxFrameBytes = welcome.maxFrameBytes;
     if (welcome && !this.#welcomed) {
       this.#welcomed = true;
-      this.#keeper.noteReturn();
+      this.#keeper.noteReturn(performance.now());
+      this.#offering = setInterval(this.#offer.bind(this, false), OFFERING_MS).unref();
       this.#events.onWelcome();
     }
     for (const call of calls) {
@@ -157,7 +172,7 @@ export class Session implements Reporter {
   }
 
   #answerRecall({ id, writeId, recallFrom }: Call): void {
-    const found = this.#keeper.recall(writeId, recallFrom, this.#number);
+    const found = this.#keeper.recall(writeId, recallFrom, this.#number, performance.now());
     if ("result" in found) {
       this.#answer(id, found.result);
     } else {
@@ -171,6 +186,7 @@ export class Session implements Reporter {
     this.#ended = true;
     this.#keeper.closeStream(this.#number, ending.by === "status" && ending.code === 0);
     clearTimeout(this.#helloTimer);
+    clearInterval(this.#offering);
     this.#channel.close();
     this.#channel.network.release();
     for (const job of this.#jobs.values()) this.#runner.orphan(job);

@@ -20,6 +20,8 @@ import { jsonSchemaOf, listedJson } from "./schema.js";
 /** What a running tool knows about its call. */
 export interface Call {
   readonly toolUseId: string;
+  /** The id of the call's turn, as `Turn.id` and the ledger have it. */
+  readonly turnId: string;
   /** The input as the model wrote it, with every digit. */
   readonly inputJson: string;
   /** From the caller, and never shown to the model. */
