@@ -94,7 +94,8 @@ export async function local(
     // Settings that are meant for a real deployment, such as its NATS, must not reach this server.
     const env = Object.entries(process.env).filter(([name]) => !name.startsWith("TOOLFAN_"));
     const child = spawn(binary, [...SERVE, ...tokens.flags, ...args], {
-      env: Object.fromEntries(env),
+      // Nor must it open the store that a config file names.
+      env: { ...Object.fromEntries(env), TOOLFAN_DATA_DIR: ":memory:" },
       // In a session of its own Ctrl-C does not reach it, so it can still answer a cancel.
       detached: process.platform !== "win32",
     });

@@ -84,7 +84,7 @@ test("nothing runs if the hook throws, or the turn is aborted while it waits", a
 });
 
 test("a local result survives the loss of the server", async (t) => {
-  const { fan, relay, saw } = await startAll(t);
+  const { fan, relay, saw } = await startAll(t, { retryForMs: 0 });
   const running = fan.execute(turnOf(["shout", { text: "kept" }], "charge"), { local: { shout } });
   await saw("charge began");
   relay.cut();

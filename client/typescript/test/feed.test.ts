@@ -108,7 +108,7 @@ test("a feed is replayed to a server that comes up late", async (t) => {
 
 for (const ending of ["cut", "abort", "timeout"]) {
   test(`after a ${ending} in mid-stream, the reply also answers later calls`, async (t) => {
-    const { fan, relay, saw, log } = await startAll(t);
+    const { fan, relay, saw, log } = await startAll(t, { retryForMs: 0 });
     const model = modelStream();
     const controller = new AbortController();
     const idempotencyKey = ending === "abort" ? "key" : undefined;

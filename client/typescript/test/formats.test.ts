@@ -115,7 +115,7 @@ for (const [format, reply] of Object.entries(unsentReplies)) {
 const anthropic = Object.entries(responses).filter(([format]) => format.startsWith("anthropic"));
 for (const [format, respond] of anthropic) {
   test(`${format}: the reply after a lost server answers the calls that the server's does`, async (t) => {
-    const { fan, relay, log } = await startAll(t);
+    const { fan, relay, log } = await startAll(t, { retryForMs: 0 });
     const response = await respond();
     const lost = await turnError(
       fan.execute(response, {

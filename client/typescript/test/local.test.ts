@@ -1,9 +1,19 @@
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
+import { readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { Client, local, type ToolfanError } from "../src/index.js";
-import { gatedWorker, ROOT, setEnvironment, startListener, textsOf, turnOf } from "./support.js";
+import {
+  gatedWorker,
+  ROOT,
+  setEnvironment,
+  startListener,
+  temporaryFolder,
+  textsOf,
+  turnOf,
+} from "./support.js";
 
 const PACKAGE = `${ROOT}client/typescript`;
 /** Node's permission model, under the names that this version knows. */
@@ -36,6 +46,14 @@ test("a private server is ready at once, deaf to the environment, and gone on cl
   assert.deepEqual(textsOf(await fan.execute(turnOf(["echo", { text: "hi" }]))), ["hi"]);
   await fan.close();
   await untilGone(fan.server);
+});
+
+test("a private server leaves the store of its config file alone", async (t) => {
+  const folder = temporaryFolder(t);
+  const config = join(folder, "toolfan.toml");
+  writeFileSync(config, `data_dir = ${JSON.stringify(join(folder, "data"))}`);
+  await using fan = await local([], { args: ["--config", config] });
+  assert.deepEqual([await fan.tools(), readdirSync(folder)], [[], ["toolfan.toml"]]);
 });
 
 test("a private server ends when its parent is killed", async (t) => {

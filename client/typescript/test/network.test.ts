@@ -95,7 +95,7 @@ for (const multiplex of [false, true]) {
 }
 
 test("a connection that falls silent is given up within 20 s", async (t) => {
-  const { fan, relay } = await startAll(t);
+  const { fan, relay } = await startAll(t, { retryForMs: 0 });
   await fan.execute(turnOf("echo"));
   relay.silence();
   const error = await turnError(fan.execute(turnOf("charge")));

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { suite, test } from "node:test";
+import { Patience } from "../src/caller/resending.js";
 import {
   defer,
   gatedWorker,
@@ -15,24 +16,24 @@ import {
 
 for (const multiplex of [false, true]) {
   suite(multiplex ? "multiplexed" : "an RPC a turn", () => {
-    test("a turn without a key is not sent again, and its error has a full reply", async (t) => {
-      const { fan, relay, saw } = await startAll(t, { multiplex });
+    test("a turn whose server stays away ends in an error with a full reply", async (t) => {
+      const { fan, relay, saw } = await startAll(t, { multiplex, retryForMs: 200 });
       let finished = false;
       const running = fan.execute(turnOf(["echo", { text: "seen" }], "charge"), {
         onProgress: ({ type }) => (finished ||= type === "finished"),
       });
       await Promise.all([saw("charge began"), until(() => finished)]);
+      relay.target = undefined;
       relay.cut();
       const error = await turnError(running);
       assert.equal(error.code, "UNAVAILABLE");
       assert.equal(textsOf(error)[0], "seen");
       assert.match(textsOf(error)[1] ?? "", /Outcome unknown/);
-      assert.equal(relay.connections, 1);
     });
 
-    test("a keyed turn rides out a broken connection, and its write runs once", async (t) => {
+    test("a turn rides out a broken connection, and its write runs once", async (t) => {
       const { fan, relay, saw, open, log } = await startAll(t, { multiplex });
-      const running = fan.execute(turnOf("charge"), { idempotencyKey: "order-1" });
+      const running = fan.execute(turnOf("charge"));
       await saw("charge began");
       relay.cut();
       await until(() => relay.connections > 1);
@@ -88,11 +89,11 @@ test("a server that is not up yet is waited for", async (t) => {
   assert.deepEqual(textsOf(await running), ["late"]);
 });
 
-test("a keyed turn that outlasts the retry period is still sent again", async (t) => {
+test("a turn that outlasts the retry period is still sent again", async (t) => {
   const retryForMs = 2000;
   const { fan, relay, server, saw, open } = await startAll(t, { retryForMs });
   relay.target = undefined;
-  const running = fan.execute(turnOf("charge"), { idempotencyKey: "key" });
+  const running = fan.execute(turnOf("charge"));
   await until(() => relay.connections > 0);
   relay.target = server.address;
   await saw("charge began");
@@ -120,13 +121,13 @@ test("a server that falls silent does not hold a turn past its timeout", async (
   assert.match(textsOf(error).join(), /Outcome unknown/);
 });
 
-test("an abort between attempts still cancels a keyed turn", async (t) => {
+test("an abort between attempts still cancels the turn", async (t) => {
   const { fan, relay, server, saw } = await startAll(t, { retryForMs: 60_000 });
   const controller = new AbortController();
   defer(t, () => {
     controller.abort();
   });
-  const running = fan.execute(turnOf("hold"), { idempotencyKey: "k", signal: controller.signal });
+  const running = fan.execute(turnOf("hold"), { signal: controller.signal });
   await saw("hold began");
   relay.target = undefined;
   relay.cut();
@@ -135,6 +136,17 @@ test("an abort between attempts still cancels a keyed turn", async (t) => {
   controller.abort();
   assert.equal((await turnError(running)).code, "CANCELLED");
   await saw("hold signalled");
+});
+
+test("only an attempt that has lasted starts the retry period afresh", () => {
+  const goesOn = (retryForMs: number, ranMs: number) => {
+    const patience = new Patience(retryForMs);
+    patience.delayMs(0);
+    patience.excuse(ranMs);
+    return patience.delayMs(retryForMs) !== undefined;
+  };
+  assert.deepEqual([goesOn(30_000, 500), goesOn(30_000, 501)], [false, true]);
+  assert.deepEqual([goesOn(1000, 250), goesOn(1000, 251), goesOn(0, 9)], [false, true, false]);
 });
 
 test("a retry period that is no duration is refused", (t) => {

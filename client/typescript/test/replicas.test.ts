@@ -1,9 +1,6 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { test, type TestContext } from "node:test";
 import {
   defer,
@@ -12,20 +9,20 @@ import {
   startRelay,
   startServer,
   startWorker,
+  temporaryFolder,
   textsOf,
   turnOf,
   until,
 } from "./support.js";
 
 async function startNats(t: TestContext) {
-  const store = mkdtempSync(join(tmpdir(), "toolfan-"));
+  const store = temporaryFolder(t);
   const nats = spawn("nats-server", ["-js", "-sd", store, "-a", "127.0.0.1", "-p", "-1"]);
   await once(nats, "spawn");
   const exited = once(nats, "exit");
   defer(t, async () => {
     nats.kill("SIGKILL");
     await exited;
-    rmSync(store, { recursive: true });
   });
   let log = "";
   nats.stderr.setEncoding("utf8").on("data", (text: string) => (log += text));

@@ -2,8 +2,11 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
 import * as http2 from "node:http2";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -19,6 +22,12 @@ import {
 
 export const ROOT = fileURLToPath(new URL("../../../", import.meta.url));
 export const BINARY = (process.env.TOOLFAN_BIN ??= `${ROOT}target/release/toolfan`);
+
+// A server on a fixed port keeps its store here, and so not among a developer's own.
+const STATE_HOME = (process.env.XDG_STATE_HOME = mkdtempSync(join(tmpdir(), "toolfan-state-")));
+process.on("exit", () => {
+  rmSync(STATE_HOME, { recursive: true, force: true });
+});
 
 export const PNG =
   "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg==";
@@ -56,6 +65,31 @@ export async function startListener(t: TestContext, command: string, args: strin
 export function startServer(t: TestContext, ...args: string[]) {
   const ports = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"];
   return startListener(t, BINARY, ["serve", ...ports, "--exit-with-stdin", ...args]);
+}
+
+/** A server with a store, behind a relay that gives its successors the same address. */
+export async function startDurableServer(t: TestContext, ...args: string[]) {
+  const store = `--data-dir=${temporaryFolder(t)}`;
+  const start = () => startServer(t, store, ...args);
+  let server = await start();
+  const relay = await startRelay(t, server.address);
+  return {
+    address: relay.address,
+    isIdle: relay.isIdle,
+    kill: () => server.kill(),
+    async restart() {
+      server = await start();
+      relay.target = server.address;
+    },
+  };
+}
+
+export function temporaryFolder(t: TestContext) {
+  const folder = mkdtempSync(join(tmpdir(), "toolfan-"));
+  defer(t, () => {
+    rmSync(folder, { recursive: true });
+  });
+  return folder;
 }
 
 export async function startWorker(t: TestContext, worker: Worker, options: RunOptions) {

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { betaZodTool } from "@anthropic-ai/sdk/helpers/beta/zod";
@@ -15,6 +14,7 @@ import {
   startRelay,
   startServer,
   startWorker,
+  temporaryFolder,
   textsOf,
   turnOf,
   until,
@@ -206,7 +206,7 @@ test("a write that nobody recalls keeps its slot until it ends", async (t) => {
   });
   const running = await startWorker(t, worker, { server: relay.address });
   defer(t, open);
-  const lost = startClient(t, { server: server.address }).execute(turnOf("charge"));
+  const lost = startClient(t, { server: server.address, retryForMs: 0 }).execute(turnOf("charge"));
   lost.catch(() => undefined);
   await saw("charge began");
 
@@ -287,10 +287,7 @@ test("a worker that is stopped finishes its calls first", async (t) => {
 });
 
 test("a wrong token is fatal to a worker, and a token file is read afresh", async (t) => {
-  const folder = mkdtempSync(join(tmpdir(), "toolfan-"));
-  defer(t, () => {
-    rmSync(folder, { recursive: true });
-  });
+  const folder = temporaryFolder(t);
   const file = (name: string, token: string) => {
     writeFileSync(join(folder, name), `${token.repeat(8)}\n`);
     return join(folder, name);

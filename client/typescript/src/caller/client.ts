@@ -37,7 +37,7 @@ import type { AnthropicReply, Turn } from "./turn.js";
 export interface ClientOptions extends ConnectOptions {
   /** Sends all turns on one stream, which is cheaper at high rates. */
   multiplex?: boolean;
-  /** How long to keep trying a server that is down or shutting down. 5 s by default. */
+  /** How long to keep trying a server that is down or restarting. 30 s by default. */
   retryForMs?: number;
   /** Shows the model the message of any exception in a local tool, not only of a `ToolError`. */
   revealErrors?: boolean;
@@ -129,7 +129,7 @@ export class Client implements AsyncDisposable {
 
   constructor(options: ClientOptions = {}) {
     checkOptions("Client", options, CLIENT_OPTIONS);
-    const { multiplex = false, retryForMs = 5000 } = options;
+    const { multiplex = false, retryForMs = 30_000 } = options;
     const { revealErrors = false, log = logToStandardError } = options;
     if (typeof retryForMs !== "number" || !(retryForMs >= 0)) {
       throw new RangeError(`retryForMs must be a number of milliseconds, not ${retryForMs}`);

@@ -5,7 +5,7 @@ import { messageOf, ToolfanError } from "../errors.js";
 import type { Method } from "../net/channel.js";
 import type { Endpoint } from "../net/endpoint.js";
 import { ConnectionFull, Failure } from "../net/failure.js";
-import { backoffMs, pause, unlessAborted } from "../time.js";
+import { pause, unlessAborted } from "../time.js";
 import { Connection } from "./connection.js";
 import { callsForAnotherServer, mayRepeatQuery, Patience } from "./resending.js";
 
@@ -13,6 +13,8 @@ export interface Request<T> {
   send(connection: Connection): Promise<T>;
   /** Asked about every failure. */
   mayResend(failure: Failure): boolean;
+  /** For a turn: when the attempt that has just broken was sent. */
+  sentAt?(): number;
   /** Ends the attempts, though not one that is under way. */
   signal?: AbortSignal;
 }
@@ -30,22 +32,23 @@ export class Dialer {
   async send<T>(request: Request<T>): Promise<T> {
     if (this.#closed) throw new Error("the client is closed");
     const patience = new Patience(this.retryForMs);
-    for (let failures = 0; ;) {
+    for (;;) {
       request.signal?.throwIfAborted();
-      const began = performance.now();
       try {
         return await this.#attempt(request);
       } catch (error) {
         if (!(error instanceof Failure) || !request.mayResend(error)) throw error;
         if (error instanceof ConnectionFull) continue;
-        const leftMs = patience.leftAfter(error, began, performance.now());
-        if (leftMs <= 0) throw error;
-        await pause(Math.min(backoffMs(failures++), leftMs), request.signal);
+        const now = performance.now();
+        if (error.kind === "broken" && request.sentAt) patience.excuse(now - request.sentAt());
+        const delayMs = patience.delayMs(now);
+        if (delayMs === undefined) throw error;
+        await pause(delayMs, request.signal);
       }
     }
   }
 
-  /** Sends a request that changes nothing, and so can always be sent again. */
+  /** Sends a request that does no harm twice, and so can always be sent again. */
   query<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
     request: MessageInitShape<I>,

@@ -56,6 +56,7 @@ export class Execution {
   /** Events arrive in the asynchronous context of whoever started the network thread. */
   readonly #onProgress: TurnOptions["onProgress"];
   #current?: { attempt: Attempt; connection: Connection; turnId?: string; giveUp: () => void };
+  #sentAt = Infinity;
   #result?: wire.TurnResult;
   #lastFailure?: Failure;
   #endGrace?: () => void;
@@ -78,6 +79,7 @@ export class Execution {
       this.#result = await dialer.send({
         send: (connection) => this.#attempt(connection),
         mayResend: (failure) => this.#attempts.mayResend((this.#lastFailure = failure)),
+        sentAt: () => this.#sentAt,
         signal: this.#stopping?.signal,
       });
       signal?.throwIfAborted();
@@ -105,6 +107,7 @@ export class Execution {
     connection.checkWatch();
     const options = this.#optionsFor(server);
     for (const call of this.#unexecuted.splice(0)) this.#known.delete(call);
+    this.#sentAt = performance.now();
     try {
       return await new Promise<wire.TurnResult>((resolve, reject) => {
         const observer = {
@@ -178,7 +181,8 @@ export class Execution {
   #askToStop(): void {
     if (!this.#current) return;
     const { attempt, connection, turnId } = this.#current;
-    if (attempt.cancel && !this.#attempts.key) attempt.cancel();
+    // An attempt that may have joined an earlier one would stop only itself.
+    if (attempt.cancel && !this.#attempts.mayHaveRun) attempt.cancel();
     else if (turnId) void this.#cancelTurn(connection, turnId);
   }
 
@@ -212,7 +216,7 @@ export class Execution {
   };
 
   async #cancelled(signal: AbortSignal): Promise<TurnError<unknown>> {
-    // A keyed turn outlives the RPC that was lost.
+    // The turn outlives the RPC that was lost.
     if (!this.#result && this.#attempts.broken) await this.#cancelTurn();
     const messages = this.#result
       ? ((await this.#completeCutFeed(this.#result)) ?? readTurn(this.#result).messages)

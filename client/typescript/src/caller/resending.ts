@@ -1,29 +1,27 @@
 /** Decides when a request is sent again, and what is said when it is not. It does no I/O. */
 
 import type { Failure } from "../net/failure.js";
+import { backoffMs } from "../time.js";
+
+/** An attempt that lasts this long has reached a server that works. */
+const WORKING_SERVER_MS = 500;
 
 export interface ServerRecord {
   /** Empty while the server cannot reach its record of keys. */
   recordId: string;
-  recordShared: boolean;
 }
 
 /** What the attempts at one turn have shown so far. */
 export class Attempts {
-  #key: string;
+  readonly key: string;
   #recordId = "";
   #broken = false;
 
   constructor(
     private readonly ownKey: string,
-    private readonly makeKey: () => string,
+    makeKey: () => string,
   ) {
-    this.#key = ownKey;
-  }
-
-  /** Empty if the turn has none. */
-  get key(): string {
-    return this.#key;
+    this.key = ownKey || makeKey();
   }
 
   /** An attempt may have run calls, so only the same record can take the turn again. */
@@ -38,12 +36,8 @@ export class Attempts {
 
   /** The options that tie the next attempt to the earlier ones. */
   next(server: ServerRecord): { idempotencyKey: string; recordId: string; keyIsNew: boolean } {
-    if (!this.#broken) {
-      this.#recordId = server.recordId;
-      if (server.recordShared) this.#key ||= this.makeKey();
-    }
-    if (!this.#key) return { idempotencyKey: "", recordId: "", keyIsNew: false };
-    return { idempotencyKey: this.#key, recordId: this.#recordId, keyIsNew: !this.mayHaveRun };
+    if (!this.#broken) this.#recordId = server.recordId;
+    return { idempotencyKey: this.key, recordId: this.#recordId, keyIsNew: !this.mayHaveRun };
   }
 
   note({ kind }: Failure): void {
@@ -53,13 +47,13 @@ export class Attempts {
   mayResend({ kind, error }: Failure): boolean {
     if (kind === "unsent") return true;
     // Without a record's id, nothing would stop a restarted server from running the writes again.
-    if (kind === "broken") return this.#key !== "" && this.#recordId !== "";
+    if (kind === "broken") return this.#recordId !== "";
     switch (error.code) {
       case "UNAVAILABLE":
         return true;
       case "FAILED_PRECONDITION":
         // Another record cannot know what an earlier attempt did.
-        return this.#key !== "" && !this.#broken;
+        return !this.#broken;
       case "RESOURCE_EXHAUSTED":
         // The earlier attempt may be what fills the server, and its results are worth the wait.
         return this.#broken;
@@ -74,7 +68,7 @@ export class Attempts {
   }
 }
 
-/** A query changes nothing, so it is sent again unless the server has answered it. */
+/** A query does no harm twice, so it is sent again unless the server has answered it. */
 export function mayRepeatQuery({ kind, error }: Failure): boolean {
   return kind === "unsent" || error.code === "UNAVAILABLE" || error.code === "DEADLINE_EXCEEDED";
 }
@@ -84,16 +78,22 @@ export function callsForAnotherServer(failure: Failure): boolean {
   return mayRepeatQuery(failure) || failure.error.code === "FAILED_PRECONDITION";
 }
 
-/** The time for which a request is tried again, from its first failure. */
+/** Spaces the attempts at a request, and ends them once failures have gone on for long enough. */
 export class Patience {
   #until = Infinity;
+  #failures = 0;
 
   constructor(private readonly retryForMs: number) {}
 
-  /** The time that is left after an attempt. That in which a turn was running does not count. */
-  leftAfter({ kind, error }: Failure, began: number, now: number): number {
-    if (kind === "broken" && error.code !== "DEADLINE_EXCEEDED") this.#until += now - began;
+  /** After a turn has run for a good while, its break is a new failure. */
+  excuse(ranMs: number): void {
+    if (ranMs <= Math.min(WORKING_SERVER_MS, this.retryForMs / 4)) return;
+    [this.#until, this.#failures] = [Infinity, 0];
+  }
+
+  /** How long to wait after a failure. Undefined if there is to be no further attempt. */
+  delayMs(now: number): number | undefined {
     this.#until = Math.min(this.#until, now + this.retryForMs);
-    return this.#until - now;
+    return now < this.#until ? Math.min(backoffMs(this.#failures++), this.#until - now) : undefined;
   }
 }

@@ -27,8 +27,11 @@ export function wholeTurn(
     const { connection, options, trace, observer } = sending;
     const request = { turn: { case: "turnJson" as const, value: turnJson }, options };
     if (how.multiplex) {
-      const texts = [turnJson, ...Object.values(trace)].map((text) => Buffer.byteLength(text));
-      const bytes = texts.reduce((a, b) => a + b, toBinary(TurnOptionsSchema, options).length);
+      // Encoding the key and the record's id only to measure them would double what they cost.
+      const rest = { ...options, idempotencyKey: "", recordId: "", keyIsNew: false };
+      const texts = [turnJson, options.idempotencyKey, options.recordId, ...Object.values(trace)];
+      let bytes = toBinary(TurnOptionsSchema, rest).length;
+      for (const text of texts) bytes += Buffer.byteLength(text);
       if (bytes <= MAX_MULTIPLEXED_BYTES) {
         const turn = { request, watch: how.watch, ...trace };
         return connection.multiplexer(bytes).start(turn, bytes, observer);
