@@ -20,6 +20,7 @@ export {
 } from "./caller/client.js";
 export { fallbackMessages } from "./caller/fallback.js";
 export type { Feed } from "./caller/feed.js";
+export type { Resolution, Write, WritesOptions } from "./caller/ledger.js";
 export type { Format, Policy, TurnOptions } from "./caller/options.js";
 export {
   type AnthropicReply,

@@ -1,8 +1,14 @@
 /** Sends a model's turns to toolfan. */
 
-import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import {
+  create,
+  type DescMessage,
+  type MessageInitShape,
+  type MessageShape,
+} from "@bufbuild/protobuf";
 import { ToolfanError } from "../errors.js";
 import { ExecutorService } from "../gen/toolfan/v1/executor_pb.js";
+import { OperatorService, WriteSchema } from "../gen/toolfan/v1/operator_pb.js";
 import type * as wire from "../gen/toolfan/v1/turn_pb.js";
 import { checkOptions, CONNECT_OPTIONS, type OptionNames } from "../known-options.js";
 import { type Log, logToStandardError } from "../log.js";
@@ -17,9 +23,19 @@ import {
   type InspectedCall,
   readInspected,
 } from "./answers.js";
+import type { Connection } from "./connection.js";
 import { Dialer } from "./dialer.js";
 import { Execution, type Job } from "./execution.js";
 import { Feed } from "./feed.js";
+import {
+  readWrite,
+  type Resolution,
+  type Write,
+  writeFilter,
+  writeResolution,
+  WRITES_OPTIONS,
+  type WritesOptions,
+} from "./ledger.js";
 import {
   type Format,
   TURN_OPTIONS,
@@ -274,6 +290,35 @@ export class Client implements AsyncDisposable {
       notes,
       repaired: (typeof history === "string" ? repairedJson : JSON.parse(repairedJson)) as History,
     };
+  }
+
+  /** The ledger's rows, newest first. It takes an operator's credential. */
+  async writes(options: WritesOptions = {}): Promise<Write[]> {
+    checkOptions("writes", options, WRITES_OPTIONS);
+    const { signal } = options;
+    // Made for each attempt, so that waiting for the server does not move a `since` that is a date.
+    const send = (connection: Connection) =>
+      connection.pages(OperatorService.method.listWrites, writeFilter(options), signal);
+    const pages = await this.#dialer
+      .send({ send, mayResend: mayRepeatQuery, signal })
+      .catch(unwrap);
+    return pages.flatMap((page) => page.writes.map(readWrite));
+  }
+
+  /** Says whether a write in doubt took effect, and gives its row. It takes an operator's credential. */
+  async resolve(
+    id: string,
+    resolution: Resolution,
+    options: { note?: string; signal?: AbortSignal } = {},
+  ): Promise<Write> {
+    checkOptions("resolve", options, { note: true, signal: true });
+    const request = { id, resolution: writeResolution(resolution), note: options.note };
+    const { write } = await this.#query(
+      OperatorService.method.resolveWrite,
+      request,
+      options.signal,
+    );
+    return readWrite(write ?? create(WriteSchema));
   }
 
   /** Turns that are running still finish. */

@@ -13,6 +13,8 @@ import type { ServerRecord } from "./resending.js";
 
 /** For the RPCs that the server answers without running anything. */
 const QUERY_TIMEOUT_MS = 10_000;
+/** A search of the ledger sends a page now and then, even if it has found nothing. */
+const PAGE_SILENCE_MS = 60_000;
 /** A connection is replaced after one to two times this, so that new replicas get callers too. */
 const MIN_AGE_MS = 120_000;
 /** How soon a server that had no record is asked again. */
@@ -84,12 +86,37 @@ export class Connection {
   ): Promise<MessageShape<O>> {
     return new Promise((resolve, reject) => {
       const onEnd = (ending: Ending) => {
-        const failure = failureOf(ending);
-        reject(failure.kind === "unsent" ? this.#unreachable(failure) : failure);
+        reject(this.#failureOf(ending));
       };
       const limits = { timeoutMs, silenceMs: timeoutMs };
       this.channel.stream<I, O>(method, { onMessage: resolve, onEnd }, limits).end(request);
     });
+  }
+
+  /** A query whose answer is a stream. Rejects with a `Failure`. */
+  async pages<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    request: MessageInitShape<I>,
+    signal?: AbortSignal,
+  ): Promise<MessageShape<O>[]> {
+    const pages: MessageShape<O>[] = [];
+    const ending = await new Promise<Ending>((resolve) => {
+      const cancel = () => {
+        stream.cancel();
+      };
+      const onEnd = (ended: Ending) => {
+        signal?.removeEventListener("abort", cancel);
+        resolve(ended);
+      };
+      const listener = { onMessage: (page: MessageShape<O>) => pages.push(page), onEnd };
+      const limits = { timeoutMs: QUERY_TIMEOUT_MS, silenceMs: PAGE_SILENCE_MS };
+      const stream = this.channel.stream<I, O>(method, listener, limits);
+      signal?.addEventListener("abort", cancel);
+      stream.end(request);
+    });
+    signal?.throwIfAborted();
+    if (ending.by !== "status" || ending.code !== 0) throw this.#failureOf(ending);
+    return pages;
   }
 
   /** Keeps the process alive and the connection open for the work, even if it is retired meanwhile. */
@@ -116,6 +143,11 @@ export class Connection {
     const server = await this.query(ExecutorService.method.describeServer, {});
     if (!server.recordId) this.#describeAgainAt = performance.now() + DESCRIBE_AGAIN_MS;
     return server;
+  }
+
+  #failureOf(ending: Ending): Failure {
+    const failure = failureOf(ending);
+    return failure.kind === "unsent" ? this.#unreachable(failure) : failure;
   }
 
   #unreachable({ message }: { message: string }): Failure {

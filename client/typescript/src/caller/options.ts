@@ -40,7 +40,7 @@ export interface TurnOptions {
   allowedTools?: readonly string[];
   /** Handed to every tool, and never shown to the model. */
   context?: Record<string, string>;
-  /** Makes the turn safe to send again: no write of it runs twice. */
+  /** Lets you send the turn again, from any process: no write of it runs twice. */
   idempotencyKey?: string;
   /** Keeps stateful tools on one worker across turns. */
   conversation?: string;
@@ -69,11 +69,8 @@ export const TURN_OPTIONS: OptionNames<TurnOptions> = {
 };
 
 export function writeOptions(options: TurnOptions): wire.TurnOptions {
-  const { context = {}, maxTextBytes = 0 } = options;
-  // The encoder would reject these too, but without naming the option.
-  for (const [name, value] of Object.entries(context)) {
-    if (typeof value !== "string") throw new TypeError(`context.${name} must be a string`);
-  }
+  const { maxTextBytes = 0 } = options;
+  // The encoder would reject it too, but without naming the option.
   if (maxTextBytes >>> 0 !== maxTextBytes) {
     throw new RangeError(`maxTextBytes must be a whole number of bytes, not ${maxTextBytes}`);
   }
@@ -85,12 +82,19 @@ export function writeOptions(options: TurnOptions): wire.TurnOptions {
     timeoutByTool: durations("timeoutMsByTool", options.timeoutMsByTool),
     timeoutById: durations("timeoutMsById", options.timeoutMsById),
     allowedTools: writeAllowedTools(options.allowedTools),
-    context,
+    context: writeContext(options.context),
     idempotencyKey: options.idempotencyKey,
     conversation: options.conversation,
     maxTextBytes,
     maxResponseBytes: MAX_MESSAGE_BYTES,
   });
+}
+
+export function writeContext(context: Record<string, string> = {}): Record<string, string> {
+  for (const [name, value] of Object.entries(context)) {
+    if (typeof value !== "string") throw new TypeError(`context.${name} must be a string`);
+  }
+  return context;
 }
 
 export function writeFormat(format: Format | undefined): wire.Format | undefined {
@@ -129,7 +133,11 @@ export function writeTurn(response: object | string): string {
   return JSON.stringify(response);
 }
 
-function choose<T>(setting: string, choices: Record<string, T>, name?: string): T | undefined {
+export function choose<T>(
+  setting: string,
+  choices: Record<string, T>,
+  name?: string,
+): T | undefined {
   if (name === undefined) return undefined;
   if (Object.hasOwn(choices, name)) return choices[name];
   throw new RangeError(`${setting} must be one of ${Object.keys(choices).join(", ")}, not ${name}`);

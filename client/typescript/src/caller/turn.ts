@@ -144,14 +144,12 @@ function ofCall({ toolUseId, position }: { toolUseId: string; position?: wire.Po
 
 function readResult(result: wire.ToolResult): ToolResult {
   const { text, content } = readContents(result.content);
-  // A newer server may know outcomes that this package does not.
-  const outcome = (wire.Outcome[result.outcome] as string | undefined) ?? "UNSPECIFIED";
   const { toolUseId, position } = ofCall(result);
   return {
     toolUseId,
     toolName: result.toolName,
     position,
-    outcome: outcome.toLowerCase() as Outcome,
+    outcome: readOutcome(result.outcome),
     isError: result.isError,
     text,
     content,
@@ -162,6 +160,11 @@ function readResult(result: wire.ToolResult): ToolResult {
     truncated: result.truncated,
     invocations: result.invocations.map(readResult),
   };
+}
+
+export function readOutcome(outcome: wire.Outcome): Outcome {
+  // A newer server may know outcomes that this package does not.
+  return ((wire.Outcome[outcome] as string | undefined) ?? "UNSPECIFIED").toLowerCase() as Outcome;
 }
 
 export function readContents(pieces: Content[]): Pick<ToolResult, "text" | "content"> {
