@@ -6,7 +6,7 @@ import toolfan
 from support.anthropic_rules import check_request
 from support.mock_anthropic import message, result_text, tool_use
 from support.process import wait_until
-from support.programs import CallerProgram, WorkerProgram
+from support.programs import CallerProgram, WorkerProgram, texts
 from support.relay import Relay
 from support.server import Server
 
@@ -44,21 +44,16 @@ def assert_outcome_unknown(turn, answer):
     assert "unknown" in result_text(unknown)
 
 
-def test_a_broken_turn_is_sent_again_only_with_a_key(caller, relay, worker, turn, gate):
-    caller.begin(turn=turn, watch=True)
-    caller.report("progress")
-    relay.cut()
-    assert_outcome_unknown(turn, caller.end())
-    worker.saw("signalled", gate)
-    assert worker.count("started", gate) == 1
-
-    other_gate = gate.with_name("other")
-    caller.begin(turn=message(tool_use("hold_write", gate=str(other_gate))), key="k")
-    worker.saw("started", other_gate)
-    relay.cut()
-    other_gate.touch()
-    assert caller.end()["results"][0]["outcome"] == "succeeded"
-    assert worker.count("started", other_gate) == 1
+def test_a_broken_turn_is_sent_again_and_its_write_is_not_disturbed(caller, relay, worker, gate):
+    for own_gate, key in ((gate, {}), (gate.with_name("other"), {"key": "k"})):
+        caller.begin(turn=message(tool_use("hold_write", gate=str(own_gate))), **key)
+        worker.saw("started", own_gate)
+        connections = relay.connections
+        relay.cut()
+        wait_until(lambda before=connections: relay.connections > before, "a new connection")
+        own_gate.touch()
+        assert texts(caller.end()) == ["python"]
+        assert (worker.count("started", own_gate), worker.count("signalled", own_gate)) == (1, 0)
 
 
 def test_a_key_is_not_trusted_to_a_server_that_forgot_it(

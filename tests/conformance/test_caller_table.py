@@ -122,12 +122,12 @@ def connect(caller, proxy, server):
 
 
 def set_scene(stack, stage, case, caller, proxy):
-    if case.record:
+    if case.record in ("unknown", "late"):
         to_nats = stack.enter_context(Relay(stage.nowhere))
         flags = ["--nats", to_nats.url.replace("http", "nats")]
         server = stack.enter_context(server_with_worker(*flags))
     else:
-        server = stage.replica if case.key == "sdk" else stage.single
+        server = stage.replica if case.record == "shared" else stage.single
     connect(caller, proxy, server)
 
     if case.record == "late":
@@ -168,12 +168,12 @@ def check_attempts(case, way, attempts):
     sent = [attempt for attempt in attempts if attempt.fault != "goaway"]
     broken = None
     for attempt in sent:
-        assert bool(attempt.key) == bool(case.key)
-        assert attempt.record_id or not case.key or case.record == "unknown"
-        assert not attempt.key_is_new or (case.key == "sdk" and not broken)
+        assert attempt.key
+        assert attempt.record_id or case.record == "unknown"
+        assert attempt.key_is_new == (not case.key and not broken)
         if broken:
             assert (attempt.key, attempt.record_id) == (broken.key, broken.record_id)
-        elif attempt.fault not in HARMLESS:
+        elif attempt.fault and attempt.fault not in HARMLESS:
             broken = attempt
         if case.timeout:
             left = case.timeout - (attempt.at - sent[0].at)

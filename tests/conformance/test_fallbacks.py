@@ -46,7 +46,7 @@ def stranded(language):
 
 @pytest.fixture(scope="module")
 def relayed(language, server):
-    with Relay(server.address) as relay, CallerProgram(language, relay.env) as caller:
+    with Relay(server.address) as relay, CallerProgram(language, relay.env, retry_for=0) as caller:
         yield relay, caller
 
 

@@ -16,7 +16,6 @@ from support.mock_anthropic import message, stream_events, tool_use
 from support.ports import closed_port
 from support.process import Process, wait_until
 from support.programs import (
-    IN_DOUBT,
     LANGUAGES,
     WAYS,
     CallerProgram,
@@ -55,7 +54,7 @@ class Site:
             self.worker.ready(client)
 
     def start_server(self):
-        flags = ["--call-timeout", "5m"]
+        flags = ["--call-timeout", "5m", "--data-dir", self.folder / "data"]
         self.server = self._stack.enter_context(Server(*flags, listen=self._address))
 
     def stop_server(self, number):
@@ -158,8 +157,8 @@ def test_a_restart_is_handled_as_without_the_proxy(language, proxy, way):
         site.worker.saw("started", gate)
         site.stop_server(signal.SIGKILL)
         site.start_server()
-        assert texts(caller.end()) == [IN_DOUBT]
         gate.touch()
+        assert texts(caller.end()) == [language]
         assert texts(caller.do(turn=site.append("last"))) == ["ok"]
         site.worker.saw("finished", gate)
         assert site.worker.lines == [f"started {gate}", f"finished {gate}"]

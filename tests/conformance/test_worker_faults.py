@@ -93,10 +93,11 @@ def test_it_survives_a_killed_server(server, client, worker, gate, background):
     worker.saw("started", gate)
     worker.saw("started", other_gate)
     server.kill()
-    assert all(turn.exception().messages for turn in lost)
     worker.saw("stopped", gate)
 
+    # The first server kept nothing, so this one has another record.
     with Server(listen=server.address):
+        assert all(turn.exception().messages for turn in lost)
         worker.ready(client)
         assert client.execute(message(tool_use("echo", text="back"))).results[0].text == "back"
         other_gate.touch()
