@@ -16,10 +16,10 @@ class Server(Process):
     nothing, so give both the same `--data-dir` if the second is to know the first one's turns.
     """
 
-    def __init__(self, *flags, listen="127.0.0.1:0", env=None):
-        assert BINARY.exists(), f"{BINARY} is missing: run `cargo build --release`"
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None, binary=BINARY):
+        assert binary.exists(), f"{binary} is missing: run `cargo build --release`"
         ports = ["--listen", listen, "--admin-listen", "127.0.0.1:0"]
-        super().__init__(BINARY, "serve", "--exit-with-stdin", *ports, *flags, env=env)
+        super().__init__(binary, "serve", "--exit-with-stdin", *ports, *flags, env=env)
         self.address = self.expect("listening on ")
         self.admin_url = f"http://{self.expect('admin on ')}"
         self.url = f"{'https' if '--tls-cert-file' in flags else 'http'}://{self.address}"

@@ -16,6 +16,11 @@ def field(message, *path, default=b""):
     return message
 
 
+def repeated(message, number):
+    """Every value of a repeated field of strings or messages."""
+    return [value for found, value in _fields(message) if found == number]
+
+
 def encode(fields):
     """A message from a dict of field numbers. A value is an int, a string or such a dict."""
     encoded = b""
