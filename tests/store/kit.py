@@ -106,11 +106,11 @@ class Bank:
 class Site(ExitStack):
     """A store, and the servers, workers and clients on it. They all end with its `with`."""
 
-    def __init__(self, kind, folder, *nats_flags):
+    def __init__(self, kind, folder, *nats_flags, **nats_options):
         super().__init__()
         self.folder = folder / "data"
         if kind == "nats":
-            self.nats = self.enter_context(Nats(self.folder, *nats_flags))
+            self.nats = self.enter_context(Nats(self.folder, *nats_flags, **nats_options))
             self.flags = ["--nats", f"nats://{self.nats.address}"]
         else:
             self.flags = ["--data-dir", self.folder]

@@ -1,5 +1,6 @@
 """What a repeat of a key gets, on both stores."""
 
+import os
 import time
 
 import grpc
@@ -7,8 +8,8 @@ import pytest
 
 import toolfan
 from store import raw
-from store.kit import Bank, abandon, await_row, look, receipt, send
-from support.process import wait_until
+from store.kit import Bank, Site, abandon, await_row, look, receipt, send
+from support.process import PATIENCE, wait_until
 from support.scene import turn
 
 MINE = {"context": {"user": "ann"}, "conversation": "talk", "allowed_tools": ["hold", "pay"]}
@@ -121,6 +122,22 @@ def test_a_key_expires_and_its_row_stays(site):
     wait_until(lambda: send(fan, "pay", "ann") and len(bank.runs) > 1, "the key's end")
     assert time.monotonic() - began >= 1
     assert site.payees() == ["ann", "ann"]
+
+
+def test_a_repeat_that_meets_its_keys_expiry_gets_a_row_of_its_own(tmp_path, meanwhile):
+    # This NATS drops a turn's entries all at once, which may be between two reads of a repeat.
+    with Site("nats", tmp_path, binary=os.environ["CURRENT_NATS_BIN"]) as site:
+        fan, bank = site.start("--key-retention", "1s")
+
+        def repeat(to):
+            deadline = time.monotonic() + PATIENCE
+            while bank.runs.count(to) < 3:
+                assert send(fan, "pay", to).text == receipt(to)
+                assert time.monotonic() < deadline
+
+        for repeating in [meanwhile(repeat, to) for to in "abcdefgh"]:
+            repeating.result()
+        assert sorted(site.payees()) == sorted(bank.runs)
 
 
 def test_a_repeat_for_another_viewer_gets_outcomes_without_outputs(site):
