@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -12,6 +13,9 @@ for name in list(os.environ):
     if is_setting and not name.endswith("_BIN"):
         del os.environ[name]
 os.environ["TOOLFAN_BIN"] = str(BINARY)
+# For the servers that start outside any one test. It is removed at exit.
+STATE_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = STATE_HOME.name
 
 
 @pytest.fixture(autouse=True)

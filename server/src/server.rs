@@ -86,11 +86,10 @@ impl Server {
         let mut background = Background::default();
         let (store, data_folder) = match settings.nats {
             Some(_) => (None, None),
-            None => service.open_store().map(|(store, folder)| (Some(store), folder))?,
+            None => {
+                service.open_store(&mut background).map(|(store, folder)| (Some(store), folder))?
+            }
         };
-        if let Some(store) = &store {
-            background.keep("looks after the store", store.clone().keep_tidy());
-        }
         for namespace in service.namespaces.values() {
             let settling = namespace.engine.clone();
             background.keep("stores late results", async move { settling.keep_settling().await });

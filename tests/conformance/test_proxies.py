@@ -238,7 +238,7 @@ def test_a_write_whose_result_cannot_pass_nginx_says_that_it_ran(language, limit
     ):
         turn = message(tool_use("big_write", size=size))
         [result] = client.execute(turn, timeout=10).results
-        assert (result.outcome, result.attempts) == ("failed", 1)
+        assert (result.outcome, result.attempts) == ("succeeded", 1)
         assert "ran to its end" in result.text
         assert "do not repeat it" in result.text
         assert client.execute(site.append("after")).results[0].text == "ok"

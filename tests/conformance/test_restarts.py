@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -120,13 +121,13 @@ def test_the_result_of_an_unkeyed_write_settles_the_ledger_after_a_kill(language
         site.start_server()
         site.await_worker()
         if ends != "while it is down":
-            assert states(site.ledger()) == [("worker_lost", True)]
+            wait_until(lambda: states(site.ledger()) == [("running", False)], "its worker's word")
         if ends == "as its worker leaves":
             site.worker.terminate()
-            site.await_count("toolfan_workers", 0)
+            site.await_count("toolfan_worker_slots", 0)
         gate.touch()
 
-        wait_until(lambda: not site.ledger()[0]["in_doubt"], "the write to be settled")
+        wait_until(lambda: site.ledger()[0]["settled_late"], "the write to be settled")
         [row] = site.ledger()
         assert (row["outcome"], row["settled_late"]) == ("succeeded", True)
         assert (row["tool"], row["input"]) == ("hold_write", {"gate": str(gate)})
@@ -134,3 +135,26 @@ def test_the_result_of_an_unkeyed_write_settles_the_ledger_after_a_kill(language
             site.worker.terminate()
         assert site.worker.wait() == 0
         assert site.worker.lines == [f"started {gate}", f"finished {gate}"]
+
+
+@pytest.mark.side_by_side
+@each_language
+def test_a_worker_that_is_stopped_with_its_server_stays_for_the_recall(language):
+    with site_of(language) as site:
+        gate = site.folder / "gate"
+        impatient = site.enter(toolfan.Client(site.server.url, retry_for=0))
+        pool = site.enter(ThreadPoolExecutor(1))
+        first = pool.submit(impatient.execute, hold(gate), idempotency_key="k")
+        site.worker.saw("started", gate)
+        site.stop_server(signal.SIGTERM)
+        assert isinstance(first.exception(PATIENCE), toolfan.ConnectionLost)
+        site.worker.terminate()
+        site.start_server()
+        wait_until(lambda: states(site.ledger()) == [("running", False)], "its worker's word")
+
+        client = site.enter(toolfan.Client(site.server.url))
+        repeat = pool.submit(client.execute, hold(gate), idempotency_key="k")
+        site.await_count("toolfan_worker_slots_taken", 1)
+        gate.touch()
+        assert repeat.result(PATIENCE).results[0].text == language
+        assert site.worker.wait() == 0

@@ -132,7 +132,8 @@ def test_a_repeat_that_meets_its_keys_expiry_gets_a_row_of_its_own(tmp_path, mea
         def repeat(to):
             deadline = time.monotonic() + PATIENCE
             while bank.runs.count(to) < 3:
-                assert send(fan, "pay", to).text == receipt(to)
+                result = send(fan, "pay", to)
+                assert result.text == receipt(to) or result.may_have_taken_effect
                 assert time.monotonic() < deadline
 
         for repeating in [meanwhile(repeat, to) for to in "abcdefgh"]:

@@ -1,12 +1,76 @@
 """Several replicas on one store, and stores that are large."""
 
 import threading
+from contextlib import suppress
 
 import pytest
 
+import toolfan
 from store.kit import abandon, await_row, pay_many, receipt, send
-from support.process import wait_until
+from store.raw import RawWorker
+from support.ports import closed_port
+from support.process import PATIENCE, wait_until
+from support.relay import Relay
 from support.scene import turn
+from support.server import Server
+
+
+class LedgerCutter(Relay):
+    """Takes NATS out of reach just before the message of this number for the ledger."""
+
+    def __init__(self, target, number, nowhere):
+        super().__init__(target)
+        self._left, self._nowhere = number, nowhere
+        self.has_cut = threading.Event()
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                self._left -= data.count(b"PUB toolfan.ledger.")
+                if self._left == 0 and not self.has_cut.is_set():
+                    self.target = self._nowhere
+                    self.cut()
+                    return self.has_cut.set()
+                sink.sendall(data)
+
+
+def replica_that_loses_nats(site, number):
+    nowhere = site.enter_context(closed_port())
+    cutter = site.enter_context(LedgerCutter(site.nats.address, number, nowhere))
+    return site.enter_context(Server("--nats", cutter.url.replace("http", "nats"))), cutter
+
+
+def test_a_claim_that_reaches_the_ledger_after_its_takeover_hides_nothing(cluster, meanwhile):
+    fan, bank = cluster.start()
+    late, cutter = replica_that_loses_nats(cluster, 1)
+    other = cluster.client(late)
+    other.tools(wait_for=["pay"])
+    first = meanwhile(send, other, "pay", "ann")
+    assert cutter.has_cut.wait(PATIENCE)
+    assert send(fan, "pay", "ann").text == receipt("ann")
+    cutter.target = cluster.nats.address
+    assert first.result().text == receipt("ann")
+    assert [(row.outcome, row.in_doubt) for row in fan.writes()] == [("succeeded", False)]
+    assert bank.runs == ["ann"]
+
+
+def test_a_repeat_gives_the_ledger_the_end_that_a_killed_replica_had_only_logged(
+    cluster, meanwhile
+):
+    cluster.serve()
+    worker = cluster.enter_context(RawWorker(cluster.address))
+    doomed, cutter = replica_that_loses_nats(cluster, 2)
+    fan, impatient = cluster.client(), cluster.client(doomed, retry_for=0)
+    impatient.tools(wait_for=["wire"])
+    first = meanwhile(send, impatient, "wire", "ann")
+    worker.answer(worker.next_call(), "wired")
+    assert cutter.has_cut.wait(PATIENCE)
+    doomed.kill()
+    with suppress(toolfan.ConnectionLost):
+        first.result()
+    assert [row.ended_at for row in fan.writes()] == [None]
+    assert send(fan, "wire", "ann").text == "wired"
+    await_row(fan, outcome="succeeded", in_doubt=False)
 
 
 def test_a_replica_lists_and_resolves_the_rows_of_another(cluster, meanwhile):

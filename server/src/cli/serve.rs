@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-#[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 use toolfan_client::shutdown_signal;
 
@@ -25,7 +24,6 @@ pub fn serve(args: Args, flags: Option<&clap::ArgMatches>) -> anyhow::Result<()>
     block_on(config.settings.threads, "info", async |observer| {
         let (stop, exit_with_stdin) = (shutdown_signal(), config.settings.exit_with_stdin);
         // A limit on the size of files must fail a write to the store, not end the process.
-        #[cfg(unix)]
         let _handled = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
         let mut server = Server::start(config, observer).await?;
         let store = match (&server.data_folder, &server.service.settings.nats) {

@@ -73,7 +73,8 @@ impl State {
         let (ticket, session) = (&mut self.tickets[place], &mut self.sessions[key]);
         ticket.placements.push((key, id));
         let since = Instant::now();
-        ticket.claimed = Some(Claimed { write_id, session: session.id, is_stored: false, since });
+        ticket.claimed =
+            Some(Box::new(Claimed { write_id, session: session.id, is_stored: false, since }));
         session.attempts.insert(id, Attempt::new(place, 0));
         session.kept_slots += 1;
         let worker = &session.worker;

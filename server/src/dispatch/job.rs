@@ -59,7 +59,7 @@ pub enum Notice {
         content: Vec<Content>,
         trail: Trail,
         /// Set if its worker keeps the result until it is confirmed.
-        receipt: Option<Receipt>,
+        receipt: Option<Box<Receipt>>,
     },
     /// Only for another replica's write, which that replica will recall.
     StreamLost {

@@ -52,6 +52,7 @@ impl Dispatcher {
                 worker: worker.clone(),
                 offers: Default::default(),
                 attempts: Default::default(),
+                orphaned_writes: Default::default(),
                 unsent: Default::default(),
                 kept_slots: 0,
                 cancels: Vec::new(),
@@ -286,12 +287,13 @@ impl State {
             }
             _ => None,
         };
-        let receipt = |write_id| Receipt { key, session: session.id, write_id };
+        let session_id = session.id;
+        let receipt = |write_id| Receipt { key, session: session_id, write_id };
         let Some(Attempt { ticket: Some(place), write_id, .. }) = attempt else {
             self.ignored_results += 1;
             // The write was told to stop, so an error may only mean that it did so half way.
             let says_how = result.never_arrived || !(result.is_error || result.outcome_unknown);
-            if let Some(orphan) = attempt.and_then(|it| it.orphaned_write).filter(|_| says_how) {
+            if let Some(orphan) = session.orphaned_writes.remove(&id).filter(|_| says_how) {
                 let (write, receipt, has_content) = (orphan.0, receipt(orphan.1), true);
                 self.late.push(LateResult {
                     write,
@@ -308,7 +310,8 @@ impl State {
             return self.send_afresh(place, now);
         }
         // A worker that gives a write up here may be running it for another stream.
-        ticket.receipt = (write_id != 0 && !result.outcome_unknown).then(|| receipt(write_id));
+        ticket.receipt =
+            (write_id != 0 && !result.outcome_unknown).then(|| receipt(write_id).into());
         if result.outcome_unknown {
             let (session, instance) = (session.id, session.worker.instance.clone());
             return self.recover(place, id, Some((session, &instance)), result.content, now);

@@ -72,6 +72,8 @@ pub(super) struct Session {
     pub offers: FxHashMap<Arc<str>, Arc<Definition>>,
     /// Each takes a slot, from when it is placed until the worker answers it.
     pub attempts: FxHashMap<u64, Attempt>,
+    /// For the attempts at writes that nobody waits for: the row, and the `write_id` that was sent.
+    pub orphaned_writes: FxHashMap<u64, (LedgerId, u64)>,
     pub unsent: VecDeque<u64>,
     /// How many of the attempts are writes that wait for their claims.
     pub kept_slots: usize,
@@ -89,13 +91,11 @@ pub(super) struct Attempt {
     pub delivered: bool,
     /// What the worker keeps it under. 0 unless it is this replica's write, on a worker that does.
     pub write_id: u64,
-    /// For a write that nobody waits for: its row, and the `write_id` that it was sent with.
-    pub orphaned_write: Option<Box<(LedgerId, u64)>>,
 }
 
 impl Attempt {
     pub fn new(place: usize, write_id: u64) -> Self {
-        Self { ticket: Some(place), delivered: false, write_id, orphaned_write: None }
+        Self { ticket: Some(place), delivered: false, write_id }
     }
 }
 
@@ -120,8 +120,8 @@ pub(super) struct Ticket {
     /// Placed by another replica, which alone decides where it goes next.
     pub guest: bool,
     pub recall: Option<Box<Recall>>,
-    pub claimed: Option<Claimed>,
-    pub receipt: Option<Receipt>,
+    pub claimed: Option<Box<Claimed>>,
+    pub receipt: Option<Box<Receipt>>,
     /// Its worker is not told to stop when the ticket ends.
     pub goes_on: bool,
 }
@@ -284,7 +284,7 @@ impl State {
         content: Vec<toolfan_proto::Content>,
         now: Instant,
     ) {
-        let (tag, receipt) = (self.tickets[place].job.tag, self.tickets[place].receipt);
+        let (tag, receipt) = (self.tickets[place].job.tag, self.tickets[place].receipt.take());
         self.end_with(place, now, |trail| Notice::Ended { tag, ending, content, trail, receipt });
     }
 
@@ -306,7 +306,9 @@ impl State {
                 Some(attempt) if attempt.delivered => {
                     attempt.ticket = None;
                     let write_id = attempt.write_id.max(job.call.write_id());
-                    attempt.orphaned_write = job.call.ledger_id().map(|row| (row, write_id).into());
+                    session
+                        .orphaned_writes
+                        .extend(job.call.ledger_id().map(|row| (id, (row, write_id))));
                     session.cancels.extend((!goes_on).then_some(id));
                 }
                 _ => {

@@ -128,8 +128,7 @@ impl Driver<'_> {
     /// Finds out whether the turn is new or a repeat.
     pub(super) async fn use_key(&mut self, halted: Option<Halted>) -> Result<Start, Refusal> {
         let (context, plans) = (self.context, self.calls.steps.iter().map(|step| &step.plan));
-        let began = tokio::time::Instant::now();
-        let (start, earlier) = match context.key {
+        let opening: BoxFuture<_> = match context.key {
             Some(key) => {
                 let key_use = KeyUse::of(plans, halted);
                 let (fingerprint, size) = self.calls.take_fingerprint(context);
@@ -138,16 +137,22 @@ impl Driver<'_> {
                 }
                 let opening =
                     opening::Opening { context, inbox: self.inbox(), key, key_use, fingerprint };
-                self.alongside(Box::pin(opening.open())).await?
+                if opening.leads_at_once() {
+                    return Ok(Start::Alone);
+                }
+                Box::pin(opening.open())
             }
             None if self.calls.steps.iter().any(|step| step.plan.write && step.work.is_some()) => {
-                self.alongside(Box::pin(opening::open_unkeyed(context))).await?
+                Box::pin(opening::open_unkeyed(context))
             }
             None => return Ok(Start::Alone),
         };
+        let began = tokio::time::Instant::now();
+        let (start, earlier) = self.alongside(opening).await?;
         self.tie_to(earlier);
+        let waited = began.elapsed();
         let waiting = self.calls.steps.iter_mut().filter(|step| step.ready.is_none());
-        waiting.for_each(|step| step.key_wait = began.elapsed());
+        waiting.for_each(|step| step.key_wait = waited);
         Ok(start)
     }
 }

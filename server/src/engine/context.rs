@@ -43,11 +43,13 @@ impl Context {
     }
 
     /// Writes `Call.idempotency_key`, which is the same on every attempt at a call, and different for
-    /// every call.
+    /// every call. `text` is empty, or has the key of another call of this turn.
     pub fn write_call_key(&self, position: Position, text: &mut String) {
         let key = self.key.map_or(self.own_id.to_bytes(), |key| key.to_bytes());
-        text.clear();
-        text.push_str(const_hex::Buffer::<16>::new().format(&key));
+        if text.is_empty() {
+            text.push_str(const_hex::Buffer::<16>::new().format(&key));
+        }
+        text.truncate(2 * key.len());
         for number in [Some(position.call), position.invocation].into_iter().flatten() {
             text.push('-');
             text.push_str(itoa::Buffer::new().format(number));

@@ -267,8 +267,8 @@ impl<'a> Driver<'a> {
             }
             Notice::Ended { tag, ending, content, trail, receipt } => {
                 let step = &mut calls.steps[tag as usize];
-                if receipt.is_some() {
-                    step.notes().receipt = receipt;
+                if let Some(receipt) = receipt {
+                    step.notes().receipt = Some(*receipt);
                 }
                 (step.ticket, step.returned, step.trail) = (None, content, trail);
                 return self.machine.handle(Event::Ended(CallId(tag as u32), ending), now);

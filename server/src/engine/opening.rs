@@ -63,15 +63,31 @@ pub async fn open_unkeyed(context: &Context) -> Result<(Start, Tie), Refusal> {
 }
 
 impl Opening<'_> {
-    pub async fn open(self) -> Result<(Start, Tie), Refusal> {
-        let (engine, options) = (&self.context.engine, &self.context.options);
-        if !options.record_id.is_empty()
-            && let Some(id) = engine.record.get().and_then(|record| record.id())
-            && *id != options.record_id
-        {
-            return Err(Refusal::OtherRecord);
+    /// True for most turns of reads from an SDK: nothing can have used the key, so there is nothing to
+    /// wait for. The attempt leads from here on, so that a repeat can join it.
+    pub fn leads_at_once(&self) -> bool {
+        let Context { engine, options, own_id, .. } = self.context;
+        options.key_is_new
+            && self.key_use == KeyUse::Glance
+            && self.check_record().is_ok()
+            && engine.running.try_lead(
+                (self.key, options.viewer),
+                &self.fingerprint,
+                (*own_id, &self.inbox),
+            )
+    }
+
+    fn check_record(&self) -> Result<(), Refusal> {
+        let wanted = &self.context.options.record_id;
+        match self.context.engine.record.get().and_then(|record| record.id()) {
+            Some(id) if !wanted.is_empty() && *id != *wanted => Err(Refusal::OtherRecord),
+            _ => Ok(()),
         }
-        let (now, deadline) = (Instant::now(), options.deadline);
+    }
+
+    pub async fn open(self) -> Result<(Start, Tie), Refusal> {
+        self.check_record()?;
+        let (now, deadline) = (Instant::now(), self.context.options.deadline);
         let until = match self.key_use {
             KeyUse::Take => deadline.calls.clamp(now + SHORTEST_WAIT, now + OPENING_WAIT),
             KeyUse::Glance => deadline.calls.min(now + GLANCE_WAIT),
@@ -98,7 +114,7 @@ impl Opening<'_> {
                 Meeting::NoLeader if self.is_first_and_harmless() => {
                     return Ok((Lookup::Free, Tie::None));
                 }
-                Meeting::NoLeader => return Box::pin(self.ask_record()).await,
+                Meeting::NoLeader => return self.ask_record().await,
                 Meeting::OtherCalls => return Ok((Lookup::OtherCalls, Tie::None)),
                 Meeting::Joined => {}
             }

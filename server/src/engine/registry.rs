@@ -1,17 +1,21 @@
 //! The running attempts of a namespace, so that they can be cancelled and joined.
 
-use std::collections::{BTreeMap, HashMap, hash_map::Entry};
+use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::audience::Joiner;
 use super::fingerprint::{Fingerprint, Viewer};
 use crate::mailbox::Mailbox;
 use crate::model::{Key, Stop, TurnId, TurnName};
+
+/// Callers choose the keys, so a predictable hash would let them make some collide.
+type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 pub type Inbox = Arc<Contact>;
 
@@ -53,8 +57,8 @@ pub struct Registry(Mutex<Attempts>);
 #[derive(Default)]
 struct Attempts {
     by_id: FxHashMap<TurnId, Inbox>,
-    /// Every attempt with a key, from its arrival on, by its key and its own id.
-    keyed: BTreeMap<(Key, TurnId), Inbox>,
+    /// Every attempt with a key, from its arrival on.
+    keyed: HashMap<Key, SmallVec<[Inbox; 1]>>,
     leaders: HashMap<(Key, Viewer), Leader>,
     /// How many attempts here append to each key's log. One may go on after it has answered.
     writers: HashMap<Key, usize>,
@@ -62,7 +66,7 @@ struct Attempts {
 
 impl Attempts {
     fn with(&self, key: Key) -> impl Iterator<Item = &Inbox> {
-        self.keyed.range((key, TurnId::MIN)..=(key, TurnId::MAX)).map(|(_, inbox)| inbox)
+        self.keyed.get(&key).into_iter().flatten()
     }
 }
 
@@ -72,6 +76,12 @@ struct Leader {
     turn_id: TurnId,
     fingerprint: Fingerprint,
     inbox: Inbox,
+}
+
+impl Leader {
+    fn new(fingerprint: &Fingerprint, (turn_id, inbox): (TurnId, &Inbox)) -> Self {
+        Self { turn_id, fingerprint: fingerprint.clone(), inbox: inbox.clone() }
+    }
 }
 
 /// What an attempt finds when it looks for its key's leader.
@@ -90,7 +100,9 @@ impl Registry {
     ) -> Presence {
         let (inbox, mut attempts) = (Inbox::default(), self.0.lock());
         attempts.by_id.insert(id, inbox.clone());
-        attempts.keyed.extend(key.map(|key| ((key, id), inbox.clone())));
+        if let Some(key) = key {
+            attempts.keyed.entry(key).or_default().push(inbox.clone());
+        }
         Presence { registry: self.clone(), id, key, viewer, inbox, has_left: false }
     }
 
@@ -117,16 +129,25 @@ impl Registry {
                 leader.get().inbox.post(Signal::Joined(joiner()));
                 return Meeting::Joined;
             }
-            (Entry::Vacant(place), Some((turn_id, inbox))) => {
-                place.insert(Leader {
-                    turn_id,
-                    fingerprint: fingerprint.clone(),
-                    inbox: inbox.clone(),
-                });
+            (Entry::Vacant(place), Some(candidate)) => {
+                place.insert(Leader::new(fingerprint, candidate));
             }
             (Entry::Vacant(_), None) => {}
         }
         Meeting::NoLeader
+    }
+
+    /// False if the key has a leader already.
+    pub(super) fn try_lead(
+        &self,
+        key: (Key, Viewer),
+        fingerprint: &Fingerprint,
+        candidate: (TurnId, &Inbox),
+    ) -> bool {
+        let mut attempts = self.0.lock();
+        let Entry::Vacant(place) = attempts.leaders.entry(key) else { return false };
+        place.insert(Leader::new(fingerprint, candidate));
+        true
     }
 
     /// The key's leader has learnt that its turn began earlier, under an id that it now answers to.
@@ -205,7 +226,12 @@ impl Presence {
         let mut attempts = self.registry.0.lock();
         attempts.by_id.remove(&self.id);
         let Some(key) = self.key else { return Vec::new() };
-        attempts.keyed.remove(&(key, self.id));
+        if let Entry::Occupied(mut others) = attempts.keyed.entry(key) {
+            others.get_mut().retain(|inbox| !Arc::ptr_eq(inbox, &self.inbox));
+            if others.get().is_empty() {
+                others.remove();
+            }
+        }
         if let Entry::Occupied(leader) = attempts.leaders.entry((key, self.viewer))
             && Arc::ptr_eq(&leader.get().inbox, &self.inbox)
         {

@@ -18,7 +18,6 @@ pub struct TurnId(u128);
 
 impl TurnId {
     pub const MIN: Self = Self(0);
-    pub const MAX: Self = Self(u128::MAX);
 
     pub fn random() -> Self {
         // The simulation must get the same ids from the same seed.

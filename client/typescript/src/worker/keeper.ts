@@ -82,7 +82,14 @@ export class Keeper<Job extends { readonly deadline: number; readonly ledgerId: 
   }
 
   get awaitsRecalls(): boolean {
-    return this.#isMissed && this.#running.size + this.#ended.size > 0;
+    const isMissed = this.#isMissed && this.#running.size + this.#ended.size > 0;
+    return isMissed || this.stranded.length > 0;
+  }
+
+  /** Names the running writes whose streams have closed. A recall may come for one at any time. */
+  get stranded(): Offer[] {
+    const stranded = [...this.#running].filter(([, { nowOn }]) => !this.#barred.has(nowOn));
+    return stranded.map(([writeId, { job }]) => ({ writeId, ledgerId: job.ledgerId }));
   }
 
   /** False if the write must not run, since the server may have been told that it never arrived. */
@@ -178,10 +185,11 @@ export class Keeper<Job extends { readonly deadline: number; readonly ledgerId: 
   }
 }
 
+/** A write that succeeded stays a success, since the ledger would otherwise say that it failed. */
 function undeliverable(result: Result): Result {
   const [ended, advice] = result.isError
     ? ["failed", ""]
     : ["ran to its end", " It took effect, so do not repeat it."];
   const text = `The call ${ended}, but its result of ${sizeOf(result)} bytes could not be delivered.`;
-  return { ...failure(text + advice), outcomeUnknown: result.outcomeUnknown };
+  return { ...result, content: failure(text + advice).content };
 }

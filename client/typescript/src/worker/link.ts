@@ -49,12 +49,8 @@ export class Link {
           await pause(welcomed ? Math.random() * RETURN_SPREAD_MS : backoffMs(failures++), signal);
       }
       await Promise.all(this.#sessions.values());
-      const hasServer = await this.#handOver();
-      // Writes that no server has recalled end without a stream.
-      if (hasServer || !runner.isIdle) {
-        await runner.idle();
-        await this.#handOver();
-      }
+      await this.#handOver();
+      await runner.idle();
     } finally {
       clearInterval(sweeping);
       signal.removeEventListener("abort", drain);
@@ -63,18 +59,19 @@ export class Link {
 
   /**
    * A worker that is leaving comes back for as long as it has writes that a server has not heard of.
-   * False if no server took it in time.
+   * Once they have all ended, it waits only briefly for one.
    */
-  async #handOver(): Promise<boolean> {
+  async #handOver(): Promise<void> {
+    const { keeper } = this.options;
     let giveUpAt = performance.now() + RETURN_WAIT_MS;
-    for (let tries = 0; this.options.keeper.awaitsRecalls;) {
-      if (performance.now() >= giveUpAt) return false;
+    for (let tries = 0; keeper.awaitsRecalls;) {
+      if (keeper.stranded.length > 0) giveUpAt = performance.now() + RETURN_WAIT_MS;
+      if (performance.now() >= giveUpAt) return;
       const { welcomed } = await this.#serveOneStream();
       await Promise.all(this.#sessions.values());
       if (welcomed) giveUpAt = performance.now() + RETURN_WAIT_MS;
       await pause(backoffMs(welcomed ? 0 : tries++));
     }
-    return true;
   }
 
   /** Resolves when the stream needs a successor. There is no problem if its server is draining. */

@@ -16,11 +16,11 @@ export interface Result extends Answer {
   neverArrived?: boolean;
 }
 
-/** The result of a write that the server has not confirmed. */
+/** A write that the server has not confirmed. Without a result, it is still running. */
 export interface Offer {
   writeId: bigint;
   ledgerId: string;
-  result: Result;
+  result?: Result;
 }
 
 export const UNKNOWN: Result = { content: [], isError: false, outcomeUnknown: true };
@@ -43,12 +43,15 @@ export class Outbox {
     });
   }
 
-  addResult(id: bigint, answer: Result): void {
-    this.#results.set(id, this.#fitted(answer, 0));
+  addResult(id: bigint, answer: Result, isWrite = false): void {
+    this.#results.set(id, this.#fitted(answer, 0, isWrite));
   }
 
   addOffer(offer: Offer): void {
-    const { answer, bytes } = this.#fitted(offer.result, ENVELOPE_BYTES + offer.ledgerId.length);
+    const margin = ENVELOPE_BYTES + offer.ledgerId.length;
+    const { answer, bytes } = offer.result
+      ? this.#fitted(offer.result, margin, true)
+      : { answer: undefined, bytes: margin };
     this.#offers.set(offer.writeId, { offer: { ...offer, result: answer }, bytes });
   }
 
@@ -92,15 +95,22 @@ export class Outbox {
     return { progress, results, offers, drain };
   }
 
-  /** The answer, or an error if it does not fit a frame with a `margin` of other bytes. */
-  #fitted(answer: Result, margin: number): { answer: Result; bytes: number } {
+  /**
+   * The answer, or a text in its place if it does not fit a frame with a `margin` of other bytes. A
+   * write that succeeded stays a success, since the ledger would otherwise say that it failed.
+   */
+  #fitted(answer: Result, margin: number, isWrite: boolean): { answer: Result; bytes: number } {
     const bytes = sizeOf(answer);
     if (bytes + margin <= this.maxFrameBytes) return { answer, bytes: bytes + margin };
     const error = failure(
       `The tool ran, but its result of ${bytes} bytes is over the limit of ` +
         `${this.maxFrameBytes} and was dropped. Any change that it made stands.`,
     );
-    return { answer: { ...answer, ...error }, bytes: sizeOf(error) + margin };
+    const isError = answer.isError || !isWrite;
+    return {
+      answer: { ...answer, content: error.content, isError },
+      bytes: sizeOf(error) + margin,
+    };
   }
 }
 

@@ -15,7 +15,7 @@ import { failureOf } from "../net/failure.js";
 import type { Ending } from "../net/thread/messages.js";
 import { after, milliseconds } from "../time.js";
 import type { Keeper } from "./keeper.js";
-import { Outbox, type Result, UNKNOWN } from "./outbox.js";
+import { type Offer, Outbox, type Result, UNKNOWN } from "./outbox.js";
 import type { Job, Reporter, Runner } from "./runner.js";
 
 const MISSED_HEARTBEATS = 3;
@@ -23,6 +23,8 @@ const MISSED_HEARTBEATS = 3;
 const HELLO_DELAY_MS = 100;
 /** How often the kept results are looked at. */
 const OFFERING_MS = 1000;
+/** How often the server is told of the running writes that have lost their streams. */
+const NAMING_MS = 5000;
 
 export interface SessionEvents {
   onWelcome(): void;
@@ -52,6 +54,8 @@ export class Session implements Reporter {
   #hello: Hello;
   #helloTimer?: NodeJS.Timeout;
   #offering?: NodeJS.Timeout;
+  #naming?: NodeJS.Timeout;
+  #leaving?: NodeJS.Timeout;
   #welcomed = false;
   #ended = false;
 
@@ -97,7 +101,14 @@ export class Session implements Reporter {
    */
   drain(): void {
     this.#stream.withdraw();
-    if (!this.#welcomed) return;
+    if (!this.#welcomed || this.#ended) return;
+    clearTimeout(this.#leaving);
+    // The stream must stay open while a recall may still come on it.
+    if (this.#keeper.stranded.length > 0) {
+      this.#holdSlots(this.#hello.slots);
+      this.#leaving = after(HELLO_DELAY_MS, this.drain.bind(this));
+      return;
+    }
     this.#offer(true);
     this.#outbox.addDrain();
     this.#writer.wake();
@@ -108,11 +119,14 @@ export class Session implements Reporter {
     if (this.#ended) return;
     this.#helloTimer ??= after(HELLO_DELAY_MS, () => {
       this.#helloTimer = undefined;
-      const { heldSlots } = this.#runner;
-      if (heldSlots === this.#hello.heldSlots) return;
-      this.#hello = { ...this.#hello, heldSlots };
-      this.#stream.write({ hello: this.#hello });
+      if (!this.#leaving) this.#holdSlots(this.#runner.heldSlots);
     });
+  }
+
+  #holdSlots(heldSlots: number): void {
+    if (heldSlots === this.#hello.heldSlots) return;
+    this.#hello = { ...this.#hello, heldSlots };
+    this.#stream.write({ hello: this.#hello });
   }
 
   progress(id: bigint, message: string, fraction: number | undefined): void {
@@ -124,7 +138,7 @@ export class Session implements Reporter {
   result(id: bigint, result: Result): void {
     const writeId = this.#jobs.get(id)?.writeId;
     if (writeId) this.#keeper.finish(writeId, result, performance.now());
-    this.#answer(id, result);
+    this.#answer(id, result, Boolean(writeId));
   }
 
   /** Frees the call's place on this stream, where nobody waits for it any more. */
@@ -132,15 +146,22 @@ export class Session implements Reporter {
     this.#answer(id, UNKNOWN);
   }
 
-  #answer(id: bigint, result: Result): void {
+  #answer(id: bigint, result: Result, isWrite = true): void {
     this.#jobs.delete(id);
     if (this.#ended) return;
-    this.#outbox.addResult(id, result);
+    this.#outbox.addResult(id, result, isWrite);
     this.#writer.wake();
   }
 
   #offer(isLeaving: boolean): void {
-    const offers = this.#keeper.takeOffers(this.#number, performance.now(), isLeaving);
+    this.#send(this.#keeper.takeOffers(this.#number, performance.now(), isLeaving));
+  }
+
+  readonly #nameStranded = (): void => {
+    this.#send(this.#keeper.stranded);
+  };
+
+  #send(offers: Offer[]): void {
     for (const offer of offers) this.#outbox.addOffer(offer);
     if (offers.length > 0) this.#writer.wake();
   }
@@ -153,6 +174,8 @@ export class Session implements Reporter {
       this.#welcomed = true;
       this.#keeper.noteReturn(performance.now());
       this.#offering = setInterval(this.#offer.bind(this, false), OFFERING_MS).unref();
+      this.#naming = setInterval(this.#nameStranded, NAMING_MS).unref();
+      this.#nameStranded();
       this.#events.onWelcome();
     }
     for (const call of calls) {
@@ -186,7 +209,9 @@ export class Session implements Reporter {
     this.#ended = true;
     this.#keeper.closeStream(this.#number, ending.by === "status" && ending.code === 0);
     clearTimeout(this.#helloTimer);
+    clearTimeout(this.#leaving);
     clearInterval(this.#offering);
+    clearInterval(this.#naming);
     this.#channel.close();
     this.#channel.network.release();
     for (const job of this.#jobs.values()) this.#runner.orphan(job);

@@ -3,6 +3,7 @@
 //! One thread uses the database. It stores all the changes that are waiting in one transaction, so
 //! they share a sync.
 
+mod courier;
 mod database;
 mod disk;
 mod ledger;
@@ -17,9 +18,11 @@ mod witness;
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
+use self::courier::Courier;
 pub use self::database::{Database, Stored};
 pub use self::sizes::Namespace;
 use super::{Address, Change, Filter, Page, Record, Row};
@@ -33,7 +36,7 @@ const TIDY_EVERY: Duration = Duration::from_secs(1);
 
 enum Job {
     Store(Namespace, Arc<Change>, oneshot::Sender<Stored>),
-    Ask(Box<dyn FnOnce(&mut Database) + Send>),
+    Ask(Box<dyn FnOnce(&mut Database, &mut Courier) + Send>),
     Close(oneshot::Sender<()>),
 }
 
@@ -41,10 +44,21 @@ enum Job {
 pub struct Sqlite(mpsc::Sender<Job>);
 
 impl Sqlite {
-    pub fn start(database: Database) -> std::io::Result<Self> {
-        let (jobs, queue) = mpsc::channel(QUEUE);
-        std::thread::Builder::new().name("store".into()).spawn(|| work(database, queue))?;
-        Ok(Self(jobs))
+    /// The store answers, and frees what has expired, while the future is polled. That ends only if the
+    /// database's thread does.
+    pub fn start(database: Database) -> std::io::Result<(Self, BoxFuture<'static, ()>)> {
+        let ((jobs, queue), (courier, answering)) = (mpsc::channel(QUEUE), Courier::new()?);
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(|| work(database, queue, courier))?;
+        let tidying = Self(jobs.clone()).keep_tidy();
+        let serving = async {
+            tokio::select! {
+                () = answering => {}
+                () = tidying => {}
+            }
+        };
+        Ok((Self(jobs), Box::pin(serving)))
     }
 
     /// `id` is from [`Database::record_id`].
@@ -52,9 +66,8 @@ impl Sqlite {
         Arc::new(SqliteRecord { sqlite: self.clone(), namespace, id })
     }
 
-    /// Frees what has expired. It returns only if the database's thread has ended.
-    pub async fn keep_tidy(self) {
-        while !self.0.is_closed() {
+    async fn keep_tidy(self) {
+        loop {
             if self.ask(|database| database.tidy(unix_millis())).await != Ok(true) {
                 tokio::time::sleep(TIDY_EVERY).await;
             }
@@ -71,7 +84,10 @@ impl Sqlite {
         question: impl FnOnce(&mut Database) -> Result<T, RecordFault> + Send + 'static,
     ) -> Result<T, RecordFault> {
         let job = |answer: oneshot::Sender<_>| {
-            Job::Ask(Box::new(|database| drop(answer.send(question(database)))))
+            Job::Ask(Box::new(|database, courier| {
+                let found = question(database);
+                courier.send(|| drop(answer.send(found)));
+            }))
         };
         self.send(job).await?
     }
@@ -83,7 +99,7 @@ impl Sqlite {
     }
 }
 
-fn work(mut database: Database, mut queue: mpsc::Receiver<Job>) {
+fn work(mut database: Database, mut queue: mpsc::Receiver<Job>, mut courier: Courier) {
     let (mut jobs, mut closed) = (Vec::new(), None);
     while closed.is_none() && queue.blocking_recv_many(&mut jobs, MOST_IN_A_COMMIT) > 0 {
         let (mut changes, mut answers) = (Vec::new(), Vec::new());
@@ -93,7 +109,7 @@ fn work(mut database: Database, mut queue: mpsc::Receiver<Job>) {
                     changes.push((namespace, change));
                     answers.push(answer);
                 }
-                Job::Ask(question) => question(&mut database),
+                Job::Ask(question) => question(&mut database, &mut courier),
                 Job::Close(answer) => closed = Some(answer),
             }
         }
@@ -101,7 +117,8 @@ fn work(mut database: Database, mut queue: mpsc::Receiver<Job>) {
             let stored = database.store(&changes);
             // Each is then freed by the thread that made it, which is cheaper.
             drop(changes);
-            answers.into_iter().zip(stored).for_each(|(answer, it)| drop(answer.send(it)));
+            let answers = answers.into_iter().zip(stored);
+            courier.send(|| answers.for_each(|(answer, stored)| drop(answer.send(stored))));
         }
     }
     drop(database);

@@ -1,6 +1,7 @@
 //! Opens the database, or says why it cannot be used. A file that is refused is left as it was.
 
 use std::fs::{DirBuilder, OpenOptions};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::{io::ErrorKind, path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -76,10 +77,8 @@ pub fn open(folder: Option<&Path>) -> anyhow::Result<(Connection, Option<(Disk, 
 }
 
 fn create_private(folder: &Path, file: &Path) -> anyhow::Result<()> {
-    let mut folders = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
-    folders.recursive(true).create(folder).context("cannot create the folder")?;
+    let created = DirBuilder::new().mode(0o700).recursive(true).create(folder);
+    created.context("cannot create the folder")?;
     match private().create_new(true).open(file) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
             Err(error).context("cannot write to the folder")
@@ -91,9 +90,7 @@ fn create_private(folder: &Path, file: &Path) -> anyhow::Result<()> {
 /// The database holds inputs and outputs. SQLite gives its log the same mode.
 fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
-    options.write(true);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).mode(0o600);
     options
 }
 

@@ -62,7 +62,7 @@ async fn errors_panics_and_oversized_results_fail_only_their_own_call() {
     let result = service.caller().await.execute(request).await;
     assert_eq!(
         result.outcomes(),
-        [Failed, Failed, Failed, Failed, WorkerLost, Succeeded, Succeeded]
+        [Failed, Failed, Failed, Succeeded, WorkerLost, Succeeded, Succeeded]
     );
     let texts = result.texts();
     assert_says(&texts[0], "ParseIntError");

@@ -67,6 +67,9 @@ export const WorkerFrameSchema: GenMessage<WorkerFrame> = /*@__PURE__*/
  * the write may be gone, so this settles the write in the ledger. Repeat it, at growing intervals and
  * on any stream, until it is confirmed or noted.
  *
+ * Without a result, it says that a write whose stream has closed is still running. Send that every 5 s,
+ * until the write ends or is recalled. It gets no answer.
+ *
  * @generated from message toolfan.v1.Offer
  */
 export type Offer = Message<"toolfan.v1.Offer"> & {
