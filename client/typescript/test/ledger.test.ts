@@ -126,7 +126,7 @@ test("an abort ends a listing that the server does not answer", async (t) => {
   await assert.rejects(fan.writes({ signal: AbortSignal.timeout(50) }), { name: "TimeoutError" });
 });
 
-test("a leaving worker comes back for a write that ends while it has no stream", async (t) => {
+test("a leaving worker stays for a write that has lost its stream", async (t) => {
   const server = await startDurableServer(t);
   const { worker, open, saw } = gatedWorker();
   const running = await startWorker(t, worker, { server: server.address });
@@ -139,11 +139,9 @@ test("a leaving worker comes back for a write that ends while it has no stream",
   await until(() => running.welcomes() === 2);
 
   const stopped = running.stop();
-  // Nobody has recalled the write, so the server ends the stream at once.
-  await until(server.isIdle);
+  const fan = startClient(t, { server: server.address });
+  await rowOnce(fan, "running");
   open();
   await stopped;
-  assert.equal(running.welcomes(), 3);
-  const fan = startClient(t, { server: server.address });
   assert.equal((await rowOnce(fan, "succeeded"))?.inDoubt, false);
 });

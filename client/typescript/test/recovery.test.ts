@@ -149,6 +149,16 @@ test("only an attempt that has lasted starts the retry period afresh", () => {
   assert.deepEqual([goesOn(1000, 250), goesOn(1000, 251), goesOn(0, 9)], [false, true, false]);
 });
 
+test("a turn without a timeout that breaks every time is given up after ten minutes", () => {
+  const patience = new Patience(30_000);
+  let now = 0;
+  do {
+    now += 1000;
+    patience.excuse(1000, now);
+  } while (patience.delayMs(now) !== undefined && now < 1e7);
+  assert.equal(now, 629_000);
+});
+
 test("a retry period that is no duration is refused", (t) => {
   for (const retryForMs of [NaN, -1, "5000" as unknown as number]) {
     assert.throws(() => startClient(t, { retryForMs }), /retryForMs must be a number/);

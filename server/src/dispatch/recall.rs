@@ -8,10 +8,11 @@ use std::{sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
+use toolfan_proto::Content;
 
 use super::state::{Attempt, SessionKey, State};
 use super::{Connection, Dispatcher, EncodedCall, Job, Notice, TicketId, Worker};
-use crate::model::Claim;
+use crate::model::{Claim, Ending, LedgerId};
 
 /// How long a write waits for its worker to return. After a silent break, the worker may notice a few
 /// seconds later than the server does.
@@ -47,6 +48,23 @@ impl Dispatcher {
             state.place(id.place, now);
             id
         })
+    }
+
+    /// The writes whose workers have not returned yet.
+    pub fn waiting_recalls(&self) -> Vec<(TicketId, LedgerId)> {
+        let state = self.state.lock();
+        let named =
+            |id: &TicketId| Some((*id, state.tickets[id.place].recall.as_ref()?.call.ledger_id()?));
+        state.awaiting_return.iter().filter_map(named).collect()
+    }
+
+    /// The write's result has come by another way.
+    pub fn answer_recall(&self, id: TicketId, is_error: bool, content: Vec<Content>) {
+        self.update(|state| {
+            if state.awaiting_return.contains(&id) {
+                state.end(id.place, Ending::Answered { is_error }, content, Instant::now());
+            }
+        });
     }
 }
 

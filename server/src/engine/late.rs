@@ -1,23 +1,35 @@
 //! Settles the ledger with the results of writes that no turn waits for any more.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
+use toolfan_proto::{Content, Outcome};
 
 use super::{Engine, journal::insist};
-use crate::dispatch::LateResult;
-use crate::model::{TurnId, UnixMillis, unix_millis};
+use crate::dispatch::{LateResult, TicketId};
+use crate::model::wording::{self, Missing};
+use crate::model::{LedgerId, TurnId, unix_millis};
+use crate::store::row::Settlement;
 use crate::store::{Change, Contents, Output, Record, Row, row};
 
 const TURNS_AT_ONCE: usize = 32;
 
-/// How long a write counts as running after its worker has said so, which it does every 5 s.
-const HEARD_FOR: UnixMillis = 12_000;
+const RECALLS_REVIEWED_EVERY: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Runs for as long as it is polled.
     pub async fn keep_settling(&self) {
+        let reviewing = async {
+            loop {
+                tokio::time::sleep(RECALLS_REVIEWED_EVERY).await;
+                self.answer_waiting_recalls().await;
+            }
+        };
+        tokio::join!(self.keep_storing_late_results(), reviewing);
+    }
+
+    async fn keep_storing_late_results(&self) {
         loop {
             let mut turns = BTreeMap::<TurnId, Vec<LateResult>>::new();
             for late in self.dispatcher.late_results().await {
@@ -35,8 +47,7 @@ impl Engine {
             let (receipt, is_offer) = (late.receipt, late.is_offer);
             let row = rows.iter().find(|row| row.id() == late.write);
             if late.result.is_none() {
-                if let Some(change) = row.and_then(|row| self.still_running(row, receipt.write_id))
-                {
+                if let Some(change) = row.and_then(|row| still_running(row, receipt.write_id)) {
                     // The worker will say so again.
                     let _ = record.store(Arc::new(change)).await;
                 }
@@ -57,15 +68,32 @@ impl Engine {
         }
     }
 
-    /// Keeps the ledger from calling a write in doubt, and an operator from resolving it, while it runs.
-    fn still_running(&self, row: &Row, write_id: u64) -> Option<Change> {
-        let claim = row.claim.clone().filter(|it| it.write_id == write_id && row.end.is_none())?;
-        let (replica, heard_at) = (self.process.replica.to_string(), unix_millis());
-        let mut part = Row::of(row.id());
-        part.claim =
-            Some(row::Claim { replica, heard_at, deadline: heard_at + HEARD_FOR, ..claim });
-        Some(Change { rows: vec![part], ..Change::default() })
+    /// A worker that is leaving may offer a result and be gone before the write is recalled.
+    async fn answer_waiting_recalls(&self) {
+        let Some(record) = self.record.get() else { return };
+        let answer = async |(ticket, write): (TicketId, LedgerId)| {
+            let row =
+                record.rows(write.turn).await.ok()?.into_iter().find(|row| row.id() == write)?;
+            let Settlement::Ran { is_error, output } = row.settlement()? else { return None };
+            let contents = record.output(write.turn, output).await.ok()?.and_then(Contents::read);
+            let content = contents.and_then(|mut contents| contents.pop()).unwrap_or_else(|| {
+                let outcome = if is_error { Outcome::Failed } else { Outcome::Succeeded };
+                vec![Content::text(wording::without_output(outcome, false, true, Missing::Dropped))]
+            });
+            self.dispatcher.answer_recall(ticket, is_error, content);
+            Some(())
+        };
+        let waiting = stream::iter(self.dispatcher.waiting_recalls());
+        waiting.for_each_concurrent(TURNS_AT_ONCE, |recall| answer(recall).map(drop)).await;
     }
+}
+
+/// Keeps the ledger from showing a write as in doubt while it runs, unless its turn has been told so.
+fn still_running(row: &Row, write_id: u64) -> Option<Change> {
+    row.claim.as_ref().filter(|claim| claim.write_id == write_id && row.end.is_none())?;
+    let mut part = Row::of(row.id());
+    part.heard_at = unix_millis();
+    Some(Change { rows: vec![part], ..Change::default() })
 }
 
 /// What the result adds to its row, if anything.

@@ -17,6 +17,9 @@ use crate::{patterns::Grant, text::clip};
 
 const MOST_NOTE_BYTES: usize = 1024;
 
+/// How long a write counts as running after its worker has said so, which it does every 5 s.
+const HEARD_FOR: UnixMillis = 12_000;
+
 /// So many rows stay below gRPC's usual limit on a message.
 const ROWS_A_MESSAGE: usize = 250;
 
@@ -145,7 +148,8 @@ impl Engine {
         let (facts, claim) = (row.facts.unwrap_or_default(), row.claim.unwrap_or_default());
         let is_alive = *self.process.replica == claim.replica
             || self.peers().is_some_and(|peers| peers.is_linked(&claim.replica));
-        let is_running = row.end.is_none() && is_alive && unix_millis() <= claim.deadline;
+        let until = if is_alive { claim.deadline } else { 0 }.max(row.heard_at + HEARD_FOR);
+        let is_running = row.end.is_none() && unix_millis() <= until;
         let told = row.end.as_ref().map_or(Outcome::WorkerLost, |end| end.outcome());
         let outcome = match settlement {
             Some(Settlement::Ran { is_error: false, .. }) => Outcome::Succeeded,

@@ -163,7 +163,9 @@ pub fn without_output(outcome: Outcome, in_doubt: bool, has_run: bool, why: Miss
         Outcome::Succeeded => format!(
             "The call succeeded, but its output {missing}. Do not repeat it if it changes anything."
         ),
-        Outcome::Failed => format!("The call failed, and its output {missing}."),
+        Outcome::Failed => format!(
+            "The call failed, and its output {missing}. If it changes anything, check before repeating it."
+        ),
         _ if has_run => {
             format!("The call did not finish, and changed nothing. The reason {missing}.")
         }

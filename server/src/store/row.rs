@@ -35,6 +35,9 @@ pub struct Row {
     /// No part of this row was stored before this one.
     #[prost(bool, tag = "8")]
     pub is_first: bool,
+    /// When its worker last said that it still runs it, or 0.
+    #[prost(uint64, tag = "9")]
+    pub heard_at: UnixMillis,
 }
 
 /// What the write is.
@@ -75,12 +78,9 @@ pub struct Claim {
     pub worker: String,
     #[prost(fixed64, tag = "4")]
     pub write_id: u64,
-    /// Until when the write counts as running, if that replica lives and the write has no end.
+    /// When that replica stops waiting for it, at the latest.
     #[prost(uint64, tag = "5")]
     pub deadline: UnixMillis,
-    /// Unless it is 0, the write's worker told that replica then that it still runs the write.
-    #[prost(uint64, tag = "6")]
-    pub heard_at: UnixMillis,
 }
 
 /// What its turn was told. No attempt sends or recalls the write once this is stored.
@@ -142,11 +142,12 @@ impl Row {
 
     pub fn merge(&mut self, other: Self) {
         keep_least(&mut self.facts, other.facts, |facts| facts.started_at);
-        keep_least(&mut self.claim, other.claim, |claim| (!claim.entry, !claim.heard_at));
+        keep_least(&mut self.claim, other.claim, |claim| !claim.entry);
         keep_least(&mut self.end, other.end, |end| (end.in_doubt, end.at));
         keep_least(&mut self.late, other.late, |late| (late.never_began != 0, !late.at));
         keep_least(&mut self.resolved, other.resolved, |it| (it.at, it.resolution));
         self.is_first |= other.is_first;
+        self.heard_at = self.heard_at.max(other.heard_at);
     }
 
     pub fn has_certain_end(&self) -> bool {

@@ -13,6 +13,11 @@ const GRACE: Duration = Duration::from_secs(3);
 /// An attempt that lasts this long has reached a server that works.
 const WORKING_SERVER: Duration = Duration::from_millis(500);
 
+/// A turn that breaks every time must not be sent for ever. So one without a timeout has used up its
+/// fresh starts once it has had this many, and is as old as a server's default timeout.
+const MOST_FRESH_STARTS: u32 = 20;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
 /// Spaces attempts, and ends them once failures have gone on for long enough.
 pub struct Patience {
     limit: Duration,
@@ -57,6 +62,7 @@ pub struct Attempts {
     /// When the attempt that is under way was sent.
     sent: Option<Instant>,
     last_failure: Option<Failure>,
+    breaks: u32,
     /// How the last attempt that may have run calls broke.
     doubt: Option<Status>,
 }
@@ -80,6 +86,7 @@ impl Attempts {
             has_callers_record: !options.record_id.is_empty(),
             sent: None,
             last_failure: None,
+            breaks: 0,
             doubt: None,
             options,
         }
@@ -135,7 +142,11 @@ impl Attempts {
             },
             Failure::Broken(status) => {
                 (self.doubt, self.options.key_is_new) = (Some(status.clone()), false);
-                self.patience.excuse(lasted);
+                self.breaks += 1;
+                let is_in_time = self.timeout.is_some() || now - self.began < DEFAULT_TIMEOUT;
+                if is_in_time || self.breaks <= MOST_FRESH_STARTS {
+                    self.patience.excuse(lasted);
+                }
                 !self.options.record_id.is_empty()
             }
         };
@@ -213,6 +224,18 @@ mod tests {
         let other_record = Failure::Refused(Status::failed_precondition(""));
         assert_eq!(attempts.note_failure(other_record, now), None);
         assert!(matches!(attempts.give_up(), Verdict::MayHaveRun(_)));
+    }
+
+    #[test]
+    fn a_turn_without_a_timeout_that_breaks_every_time_is_given_up_after_ten_minutes() {
+        let now = Instant::now();
+        let mut attempts = Attempts::new(TurnOptions::default(), 30 * SECOND, now);
+        attempts.aim_at(&server("a"), now);
+        let goes_on = |second: &u32| {
+            attempts.note_sent(now + *second * SECOND);
+            attempts.note_failure(broken(), now + (*second + 1) * SECOND).is_some()
+        };
+        assert_eq!((0..10_000).take_while(goes_on).count(), 628);
     }
 
     #[test]

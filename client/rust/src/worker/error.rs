@@ -13,6 +13,8 @@ use toolfan_proto::Content;
 pub struct ToolError {
     pub(super) content: Vec<Content>,
     pub(super) outcome_unknown: bool,
+    /// The tool succeeded, and only its result was lost.
+    pub(super) ran_to_its_end: bool,
     /// The type of an error that was not written for the model.
     unmeant: Option<&'static str>,
 }
@@ -25,7 +27,7 @@ impl ToolError {
 
     /// An error with several blocks.
     pub fn with_content(content: Vec<Content>) -> Self {
-        Self { content, outcome_unknown: false, unmeant: None }
+        Self { content, outcome_unknown: false, ran_to_its_end: false, unmeant: None }
     }
 
     /// The tool cannot tell whether the call took effect. The server treats that as a lost worker.
@@ -36,6 +38,10 @@ impl ToolError {
     /// As [`ToolError::outcome_unknown`], but the model also reads this error.
     pub fn in_doubt(self) -> Self {
         Self { outcome_unknown: true, ..self }
+    }
+
+    pub(super) fn of_result(message: &str) -> Self {
+        Self { ran_to_its_end: true, ..Self::new(message) }
     }
 
     /// Moves a message that was not meant for the model to the log.

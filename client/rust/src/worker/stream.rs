@@ -223,6 +223,8 @@ async fn answer(shared: Arc<Shared>, tool: Option<Arc<Tool>>, call: Call) {
     };
     let (content, is_error, outcome_unknown) = match outcome {
         Ok(content) => (content, false, false),
+        // The ledger would otherwise say that the write failed.
+        Err(error) if error.ran_to_its_end && call.is_write() => (error.content, false, false),
         // A write that fails once it is told to stop may have stopped half way.
         Err(error) => {
             let was_stopped = is_kept && !is_too_late && call.is_cancelled();

@@ -140,7 +140,7 @@ impl<T: Serialize + Send + 'static> IntoContent for Json<T> {
     fn into_content(self) -> Outcome {
         let unwritable = |error| {
             tracing::error!(%error, "a tool's result cannot be written as JSON");
-            "The tool ran, but its result cannot be written as JSON."
+            ToolError::of_result("The tool ran, but its result cannot be written as JSON.")
         };
         serde_json::to_string(&self.0).map_err(unwritable)?.into_content()
     }

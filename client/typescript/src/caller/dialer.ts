@@ -15,6 +15,8 @@ export interface Request<T> {
   mayResend(failure: Failure): boolean;
   /** For a turn: when the attempt that has just broken was sent. */
   sentAt?(): number;
+  /** For a turn without a timeout: when it began. */
+  untimedSince?: number;
   /** Ends the attempts, though not one that is under way. */
   signal?: AbortSignal;
 }
@@ -40,7 +42,9 @@ export class Dialer {
         if (!(error instanceof Failure) || !request.mayResend(error)) throw error;
         if (error instanceof ConnectionFull) continue;
         const now = performance.now();
-        if (error.kind === "broken" && request.sentAt) patience.excuse(now - request.sentAt());
+        if (error.kind === "broken" && request.sentAt) {
+          patience.excuse(now - request.sentAt(), now - (request.untimedSince ?? now));
+        }
         const delayMs = patience.delayMs(now);
         if (delayMs === undefined) throw error;
         await pause(delayMs, request.signal);

@@ -80,6 +80,7 @@ export class Execution {
         send: (connection) => this.#attempt(connection),
         mayResend: (failure) => this.#attempts.mayResend((this.#lastFailure = failure)),
         sentAt: () => this.#sentAt,
+        untimedSince: timeoutMs ? undefined : this.#began,
         signal: this.#stopping?.signal,
       });
       signal?.throwIfAborted();

@@ -6,6 +6,13 @@ import { backoffMs } from "../time.js";
 /** An attempt that lasts this long has reached a server that works. */
 const WORKING_SERVER_MS = 500;
 
+/**
+ * A turn that breaks every time must not be sent for ever. So one without a timeout has used up its
+ * fresh starts once it has had this many, and is as old as a server's default timeout.
+ */
+const MOST_FRESH_STARTS = 20;
+const DEFAULT_TIMEOUT_MS = 600_000;
+
 export interface ServerRecord {
   /** Empty while the server cannot reach its record of keys. */
   recordId: string;
@@ -82,11 +89,16 @@ export function callsForAnotherServer(failure: Failure): boolean {
 export class Patience {
   #until = Infinity;
   #failures = 0;
+  #breaks = 0;
 
   constructor(private readonly retryForMs: number) {}
 
-  /** After a turn has run for a good while, its break is a new failure. */
-  excuse(ranMs: number): void {
+  /**
+   * After a turn has run for a good while, its break is a new failure. `untimedForMs` is its age, if
+   * it has no timeout.
+   */
+  excuse(ranMs: number, untimedForMs = 0): void {
+    if (++this.#breaks > MOST_FRESH_STARTS && untimedForMs >= DEFAULT_TIMEOUT_MS) return;
     if (ranMs <= Math.min(WORKING_SERVER_MS, this.retryForMs / 4)) return;
     [this.#until, this.#failures] = [Infinity, 0];
   }

@@ -98,7 +98,6 @@ impl Drafting<'_> {
             worker: claim.worker.to_string(),
             write_id: claim.write_id,
             deadline: self.deadline(),
-            heard_at: 0,
         });
         row
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{World, network::Network};
+use super::{World, network::Network, worker};
 use crate::admission::{Backlog, Quota, Quotas};
 use crate::engine::{Engine, Process, Spawn};
 use crate::{config::Config, dispatch::Dispatcher, settings::Settings, telemetry::Observer};
@@ -64,15 +64,10 @@ impl Replica {
             draining: CancellationToken::new(),
             tasks: Arc::new(life.clone()),
         };
-        let dispatcher = Arc::new(Dispatcher::new(WORKER_WAIT, TOOL_LINGER, Vec::new()));
+        let dispatcher =
+            Arc::new(Dispatcher::new(WORKER_WAIT, TOOL_LINGER, worker::always_listed()));
         let backlog = Backlog::new(SETTINGS.max_held_bytes);
-        let engine = Engine::new(
-            NAMESPACE.into(),
-            dispatcher,
-            backlog,
-            Instant::now() + WORKER_WAIT,
-            process,
-        );
+        let engine = Engine::new(NAMESPACE.into(), dispatcher, backlog, Instant::now(), process);
         engine.record.get_or_init(|| network);
 
         let (timed, paced, settling) = (engine.dispatcher.clone(), engine.clone(), engine.clone());

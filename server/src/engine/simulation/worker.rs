@@ -33,6 +33,12 @@ static TOOLS: LazyLock<[Arc<Definition>; 3]> = LazyLock::new(|| {
     )
 });
 
+/// So that their calls wait for a worker on a replica that has just started. The wait that a real server has
+/// for that wakes its turns in a random order.
+pub fn always_listed() -> Vec<(Arc<Definition>, Option<Duration>)> {
+    TOOLS[..2].iter().map(|tool| (tool.clone(), None)).collect()
+}
+
 /// One worker process, which may outlive its streams.
 struct Process {
     world: Arc<World>,
@@ -107,7 +113,6 @@ impl Process {
         };
         let tools = TOOLS[..fastrand::usize(2..=3)].to_vec();
         let connection = Arc::new(replica.engine.dispatcher.connect(worker, tools));
-        replica.engine.startup.note_worker();
         let stream =
             Stream { number, replica: replica.clone(), connection: Arc::downgrade(&connection) };
         let sending = poll_fn(|task| {
@@ -211,7 +216,7 @@ impl State {
 
     /// Sooner than a real worker's, so that they often cross a turn's own result.
     fn offers(&self) -> Vec<Offer> {
-        let due = self.writes.iter().filter(|write| write.result.is_some() && !write.is_noted);
+        let due = self.writes.iter().filter(|write| !write.is_noted);
         let offer = |write: &Write| Offer {
             ledger_id: write.ledger_id.clone(),
             write_id: write.id,

@@ -34,9 +34,11 @@ const MOST_IN_A_COMMIT: usize = 1024;
 
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 
+type Question = Box<dyn FnOnce(&mut Database, &mut Courier) + Send>;
+
 enum Job {
     Store(Namespace, Arc<Change>, oneshot::Sender<Stored>),
-    Ask(Box<dyn FnOnce(&mut Database, &mut Courier) + Send>),
+    Ask(Question),
     Close(oneshot::Sender<()>),
 }
 

@@ -7,7 +7,7 @@ use tonic::Status;
 use toolfan_blackbox::*;
 use toolfan_client::{RunningWorker, Server, Transport, Worker};
 use toolfan_proto::{
-    Call, CallResult, Hello, ServerFrame, Welcome, WorkerFrame, turn_event::Event,
+    Call, CallResult, Content, Hello, Offer, ServerFrame, Welcome, WorkerFrame, turn_event::Event,
 };
 
 /// A worker with one slot and the gated write `book`.
@@ -152,6 +152,25 @@ async fn a_stream_that_the_worker_gave_up_is_recalled_from_as_its_first_hello_na
     assert_eq!((recall.write_id, recall.recall_from), (call.write_id, 1));
     assert_eq!(running.result().await.texts(), ["booked"]);
     old.end().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_result_that_only_reaches_the_ledger_still_answers_the_turn_that_waits_for_it() {
+    let service = serve("").await;
+    let (mut worker, caller) = (service.raw_worker_with(keeping(1)).await, service.caller().await);
+    let running = caller.stream(turn(["book"]).key("k")).await;
+    let Call { write_id, ledger_id, .. } = worker.call().await;
+    let result = Some(CallResult { content: vec![Content::text("booked")], ..Default::default() });
+    let offers = vec![Offer { ledger_id, write_id, result }];
+    worker.send(WorkerFrame { offers, ..Default::default() }).await;
+    let client = service.client();
+    until(async || {
+        let pages = client.list_writes(Default::default()).await.unwrap();
+        pages.any(async |page| page.unwrap().writes.iter().any(|row| row.settled_late)).await
+    })
+    .await;
+    drop(worker);
+    assert_eq!(running.result().await.texts(), ["booked"]);
 }
 
 #[tokio::test]
