@@ -43,7 +43,7 @@ def serve(tmp_path, stack):
     def start(tools=("look",), flags=(), env=None, **tables):
         config = write_config(tmp_path, **tables)
         server = stack.enter_context(Server("--config", config, *flags, env=env))
-        fan = stack.enter_context(toolfan.Client(server.url))
+        fan = stack.enter_context(toolfan.Client(server.url, retry_for=2))
         fan.tools(wait_for=tools)
         fan.service = server
         return fan

@@ -142,9 +142,10 @@ def test_the_result_of_an_unkeyed_write_settles_the_ledger_after_a_kill(language
 def test_a_worker_that_is_stopped_with_its_server_stays_for_the_recall(language):
     with site_of(language) as site:
         gate = site.folder / "gate"
+        turn = hold(gate)
         impatient = site.enter(toolfan.Client(site.server.url, retry_for=0))
         pool = site.enter(ThreadPoolExecutor(1))
-        first = pool.submit(impatient.execute, hold(gate), idempotency_key="k")
+        first = pool.submit(impatient.execute, turn, idempotency_key="k")
         site.worker.saw("started", gate)
         site.stop_server(signal.SIGTERM)
         assert isinstance(first.exception(PATIENCE), toolfan.ConnectionLost)
@@ -153,7 +154,7 @@ def test_a_worker_that_is_stopped_with_its_server_stays_for_the_recall(language)
         wait_until(lambda: states(site.ledger()) == [("running", False)], "its worker's word")
 
         client = site.enter(toolfan.Client(site.server.url))
-        repeat = pool.submit(client.execute, hold(gate), idempotency_key="k")
+        repeat = pool.submit(client.execute, turn, idempotency_key="k")
         site.await_count("toolfan_worker_slots_taken", 1)
         gate.touch()
         assert repeat.result(PATIENCE).results[0].text == language

@@ -94,7 +94,7 @@ def test_no_result_goes_to_the_wrong_turn(run):
         assert all(pool.map(turn, range(32)))
 
 
-def test_an_oversized_result_fails_alone(run):
+def test_an_oversized_result_is_replaced_and_spares_the_others(run):
     size = 33 << 20
     read, write, fits, echo = run(
         tool_use("big_read", size=size),
@@ -103,7 +103,7 @@ def test_an_oversized_result_fails_alone(run):
         tool_use("echo", text="still here"),
     )
     assert (read.outcome, read.attempts) == ("failed", 1)
-    assert (write.outcome, write.may_have_taken_effect) == ("failed", False)
+    assert (write.outcome, write.may_have_taken_effect) == ("succeeded", False)
     assert "ran" in write.text
     assert (fits.outcome, fits.truncated) == ("succeeded", True)
     assert (echo.text, echo.attempts) == ("still here", 1)

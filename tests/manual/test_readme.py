@@ -41,6 +41,9 @@ def shell(script, cwd, binaries):
 
 
 def install(folder, source):
+    # cargo would take what an earlier commit generated from the protos for current.
+    for fingerprint in BUILDS.glob("debug/.fingerprint/toolfan*"):
+        shutil.rmtree(fingerprint)
     shell(f"cargo install --debug --root {folder} {source}", folder, "")
     return folder / "bin"
 

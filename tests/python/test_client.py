@@ -236,7 +236,7 @@ def test_a_broken_feed_answers_calls_that_were_written_later(server):
                 yield event
 
         async def feed():
-            async with toolfan.AsyncClient(relay.url) as fan:
+            async with toolfan.AsyncClient(relay.url, retry_for=0) as fan:
                 await fan.feed(events(), on_event=lambda _: accepted.set()).result()
 
         with pytest.raises(toolfan.ConnectionLost) as raised:

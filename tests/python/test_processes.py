@@ -145,6 +145,8 @@ def test_a_caller_and_a_worker_outlast_a_blocked_loop():
 
         @worker.read(resources={"a": None})
         async def compute():
+            while not runs:
+                await asyncio.sleep(0.001)
             runs.append("compute")
             time.sleep(float(sys.argv[1]))
             return "computed"
