@@ -39,13 +39,10 @@ impl Attempt {
     /// Runs the turn. Dropping this future stops a turn that has no key, and lets one with a key
     /// go on.
     pub async fn result(self) -> End {
-        if self.0.context.key.is_none() {
-            return self.run(None).await.transpose();
-        }
-        let engine = self.0.context.engine.clone();
-        let mut keyed = Outliving { engine, run: Some(Box::pin(self.run(None))) };
-        let end = keyed.run.as_mut()?.await;
-        keyed.run = None;
+        let engine = self.0.context.key.map(|_| self.0.context.engine.clone());
+        let mut running = Running { engine, run: Some(Box::pin(self.run(None))) };
+        let end = running.run.as_mut()?.await;
+        running.run = None;
         end.transpose()
     }
 
@@ -90,16 +87,19 @@ impl Attempt {
     }
 }
 
-/// A turn that gets a task of its own only if its caller leaves before it has ended.
-struct Outliving {
-    engine: Arc<Engine>,
+/// A keyed turn gets a task of its own only if its caller leaves before it has ended.
+struct Running {
+    /// None for a turn without a key.
+    engine: Option<Arc<Engine>>,
     run: Option<BoxFuture<'static, Result<Option<TurnResult>, Refusal>>>,
 }
 
-impl Drop for Outliving {
+impl Drop for Running {
     fn drop(&mut self) {
-        if let Some(run) = self.run.take().filter(|_| !std::thread::panicking()) {
-            self.engine.spawn(async move { drop(run.await) });
+        if let Some(engine) = &self.engine
+            && let Some(run) = self.run.take().filter(|_| !std::thread::panicking())
+        {
+            engine.spawn(async move { drop(run.await) });
         }
     }
 }

@@ -30,12 +30,6 @@ impl Filter {
         })
     }
 
-    /// Every row that it admits holds these texts, so others need not be decoded.
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
-        let texts = [&self.conversation, &self.tool].into_iter().chain(self.context.values());
-        texts.map(String::as_str).filter(|text| !text.is_empty())
-    }
-
     /// Whether a search that has come to a row of this time can stop.
     pub fn is_past(&self, time: UnixMillis) -> bool {
         time.saturating_add(CLOCK_MARGIN) < self.since

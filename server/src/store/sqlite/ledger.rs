@@ -1,7 +1,8 @@
 //! The table of writes. Each holds its encoded [`Row`], and beside it only what is needed to find and
 //! to expire it.
 
-use memchr::memmem::Finder;
+use std::collections::BTreeMap;
+
 use prost::Message;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Result};
@@ -11,7 +12,7 @@ use crate::model::{TurnId, UnixMillis};
 use crate::store::{Filter, Page, Row};
 
 /// About what the file holds for a row beside its bytes.
-const OVERHEAD: i64 = 90;
+const OVERHEAD: i64 = 125;
 
 /// One step of a search looks at so many rows, or finds so many. Either takes about a millisecond.
 const SEARCHED_AT_ONCE: usize = 8192;
@@ -51,9 +52,19 @@ pub fn merge(
         None if part.facts.is_some() => {
             let (bytes, is_open) = (part.encode_to_vec(), part.is_open());
             let (started_at, changed_at) = (part.started_at() as i64, part.changed_at() as i64);
+            let tags = part.facts.as_ref().map(|it| tags(&it.tool, &it.conversation, &it.context));
             connection
-                .prepare_cached("INSERT OR FAIL INTO writes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?
-                .execute((namespace.0, started_at, is_open, changed_at, turn, call, &bytes))?;
+                .prepare_cached("INSERT OR FAIL INTO writes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
+                .execute((
+                    namespace.0,
+                    started_at,
+                    tags,
+                    is_open,
+                    changed_at,
+                    turn,
+                    call,
+                    &bytes,
+                ))?;
             bytes.len() as i64 + OVERHEAD
         }
         // Its row has expired, or an earlier version made the claim.
@@ -72,35 +83,28 @@ pub fn of_turn(connection: &Connection, namespace: Namespace, turn: TurnId) -> R
 
 /// Searches the rows whose numbers are below this one, and returns the number at which it stopped.
 ///
-/// An index for each filter would slow every write, so the search reads the rows themselves.
+/// An index for each filter would slow every write. So the search reads one narrow index, and only those
+/// rows whose tags say that they may match.
 pub fn search(
     connection: &Connection,
     namespace: Namespace,
     filter: &Filter,
     below: i64,
 ) -> Result<(Page, Option<i64>)> {
-    let mut query = connection.prepare_cached(match filter.only_open {
-        true => {
-            "SELECT number, namespace, started_at, row FROM writes INDEXED BY open_writes
-             WHERE number < ? AND is_open ORDER BY number DESC"
-        }
-        false => {
-            "SELECT number, namespace, started_at, row FROM writes
-             WHERE number < ? ORDER BY number DESC"
-        }
-    })?;
-    let (mut stored, mut rows) = (query.query([below])?, Vec::new());
-    let texts: Vec<_> = filter.texts().map(Finder::new).collect();
+    let (index, open) =
+        if filter.only_open { ("open_writes", "AND is_open") } else { ("searches", "") };
+    let mut query = connection.prepare_cached(&format!(
+        "SELECT number, started_at, CASE WHEN namespace = ?2 AND tags & ?3 = ?3 THEN row END
+         FROM writes INDEXED BY {index} WHERE number < ?1 {open} ORDER BY number DESC"
+    ))?;
+    let tags = tags(&filter.tool, &filter.conversation, &filter.context);
+    let (mut stored, mut rows) = (query.query([below, namespace.0, tags])?, Vec::new());
     let mut looked_at = 0;
     while let Some(found) = stored.next()? {
-        if filter.is_past(found.get::<_, i64>(2)? as UnixMillis) {
+        if filter.is_past(found.get::<_, i64>(1)? as UnixMillis) {
             break;
         }
-        let bytes = found.get_ref(3)?.as_blob()?;
-        if found.get::<_, i64>(1)? == namespace.0 && texts.iter().all(|it| it.find(bytes).is_some())
-        {
-            rows.extend(Some(found.get(3)?).filter(|row| filter.admits(row)));
-        }
+        rows.extend(found.get::<_, Option<Row>>(2)?.filter(|row| filter.admits(row)));
         looked_at += 1;
         if looked_at == SEARCHED_AT_ONCE || rows.len() == FOUND_AT_ONCE {
             let number = found.get(0)?;
@@ -108,6 +112,14 @@ pub fn search(
         }
     }
     Ok((Page { rows, searched: 1.0 }, None))
+}
+
+/// A Bloom filter of what a search can ask for: each text sets six bits. It is stored, so it must not change.
+fn tags(tool: &str, conversation: &str, context: &BTreeMap<String, String>) -> i64 {
+    let texts = [tool, conversation].into_iter().chain(context.values().map(String::as_str));
+    let hashes = texts.filter(|text| !text.is_empty()).map(|text| blake3::hash(text.as_bytes()));
+    let bytes = hashes.flat_map(|hash| <[u8; 32]>::from(hash).into_iter().take(6));
+    bytes.fold(0, |tags, byte| tags | 1 << (byte % 64))
 }
 
 fn part_above(connection: &Connection, number: i64) -> Result<f64> {

@@ -47,8 +47,9 @@ const TABLES: &str = "
 
     CREATE TABLE writes (
         number INTEGER PRIMARY KEY, namespace INTEGER NOT NULL, started_at INTEGER NOT NULL,
-        is_open INTEGER NOT NULL, changed_at INTEGER NOT NULL, turn BLOB NOT NULL,
+        tags INTEGER NOT NULL, is_open INTEGER NOT NULL, changed_at INTEGER NOT NULL, turn BLOB NOT NULL,
         call INTEGER NOT NULL, row BLOB NOT NULL, UNIQUE (namespace, turn, call));
+    CREATE INDEX searches ON writes (number, namespace, started_at, tags);
     CREATE INDEX open_writes ON writes (number) WHERE is_open;
 ";
 
