@@ -106,6 +106,8 @@ pub async fn run(options: Options, folder: &Path) -> Result<()> {
     // On a cluster, keys must outlast an outage.
     if !options.cluster {
         shape.settings.push(format!("--key-retention={KEY_RETENTION}"));
+        // A log that a killed server left open is held from its turn's deadline.
+        shape.settings.push("--turn-timeout=40s".into());
     }
     let fleet = Fleet::start(shape, folder).await?;
     let heap_before = largest_heap(&fleet).await?;
