@@ -138,7 +138,7 @@ def test_return_values(worker, call, value, content):
 def test_a_write_whose_result_cannot_be_sent_says_that_it_ran(worker, call):
     worker.write(lambda: object(), name="opaque")
     result = call("opaque")
-    assert result.outcome == "succeeded"
+    assert result.is_error
     assert "It took effect" in result.text
 
 

@@ -65,14 +65,11 @@ class Bank:
         raise toolfan.OutcomeUnknown(f"no word of {to}")
 
     async def hold(self, to: str = "", then: str = "pay") -> object:
-        """End once the gate is open, whatever the deadline: with `pay`, `decline`, `babble`
-        or `show`."""
+        """End once the gate is open, whatever the deadline: with `pay`, `decline` or `show`."""
         self._begin(to)
         await self._opened()
         if then == "decline":
             raise toolfan.ToolError(f"declined {to}")
-        if then == "babble":
-            return object()
         return toolfan.Image(png()) if then == "show" else receipt(to)
 
     @contextmanager

@@ -173,10 +173,3 @@ def test_an_error_after_the_stop_signal_leaves_the_write_in_doubt(site):
     time.sleep(0.2)
     assert site.payees("--in-doubt") == ["ann"]
     assert send(fan, "hold", "ann", {"then": "decline"}).may_have_taken_effect
-
-
-def test_a_write_whose_result_has_no_json_is_not_recorded_as_failed(lone):
-    fan, bank = lone.start()
-    bank.gate.set()
-    assert "do not repeat it" in send(fan, "hold", "ann", {"then": "babble"}).text
-    await_row(fan, outcome="succeeded", in_doubt=False)

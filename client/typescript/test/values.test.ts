@@ -101,8 +101,7 @@ for (const kind of KINDS) {
     const { call } = await startTools(t, kind, tools);
     for (const name of Object.keys(tools)) {
       const { text, isError } = await call(name);
-      // These are writes, and one that has run to its end must not be `failed` in the ledger.
-      assert.equal(isError, name !== "cycle" || kind === "local", name);
+      assert.ok(isError, name);
       assert.match(
         text,
         /^The tool ran, but its result cannot be .* Any change that it made stands/,

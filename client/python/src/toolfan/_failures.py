@@ -60,11 +60,6 @@ def report_error(tool: str, error: BaseException, *, reveal: bool, is_write: boo
     )
 
 
-def is_only_its_result(error: BaseException) -> bool:
-    """Whether the tool ran to its end, and all that failed is sending what it returned."""
-    return isinstance(error, Unwritable) and not error.is_unfinished
-
-
 def is_in_doubt(error: BaseException) -> bool:
     """Whether the tool said that it cannot tell if its work took effect."""
     if isinstance(error, BaseExceptionGroup):

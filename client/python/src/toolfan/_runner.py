@@ -10,7 +10,7 @@ from ._call import NOT_STARTED, Call, current
 from ._content import to_content
 from ._errors import ToolError
 from ._execution import run_tool
-from ._failures import is_in_doubt, is_only_its_result, report_error
+from ._failures import is_in_doubt, report_error
 from ._json import clean
 from ._threads import Threads
 from ._tool import Declaration, Tool
@@ -96,11 +96,7 @@ class Job(Call):
         except BaseException as error:
             self._send_progress()
             text = clean(self._error_text(error)[:_MOST_ERROR_CHARACTERS])
-            # The ledger would otherwise say that the write failed.
-            if declared.is_write and is_only_its_result(error):
-                details.succeed(text)
-            else:
-                details.fail(text, is_in_doubt(error))
+            details.fail(text, is_in_doubt(error))
         finally:
             self._task = None
             del runner.jobs[number]

@@ -5,13 +5,11 @@ import { type Answer, encode, failure, Pieces, textContent } from "../output.js"
 import { needsRunning, runToEnd } from "./generators.js";
 import { JsonWriter } from "./json.js";
 import { type ErrorPolicy, mask, meantForModel, textForModel } from "./masking.js";
-import { CircularError, UnwritableError } from "./unwritable.js";
+import { UnwritableError } from "./unwritable.js";
 
 export interface ToolPolicy extends ErrorPolicy {
   /** Only a read may be stopped half way. */
   isRead: boolean;
-  /** It is a write on a worker. */
-  isInLedger?: boolean;
   /** A last change to the tool's value, after any generator has ended. */
   adaptOutput?: (output: unknown) => unknown;
 }
@@ -62,8 +60,6 @@ async function toolsAnswer(
     return { content: await encode(output, writerFor(call, policy)), isError: false };
   } catch (error) {
     const answer = await answerToError(error, call, policy);
-    // A write that ran to its end stays a success, or the ledger would say that it failed.
-    if (error instanceof CircularError && policy.isInLedger) return { ...answer, isError: false };
     if (error instanceof UnwritableError) return answer;
     const preface = textContent("The tool ran, but its result could not be read.");
     return { ...answer, content: [preface, ...answer.content] };

@@ -6,7 +6,7 @@ import { isError } from "../errors.js";
 import { asBuffer, textOf } from "./bytes.js";
 import { collect, isAsyncIterable, isIterator, Items } from "./items.js";
 import { holdsSettled, isRejected } from "./settled.js";
-import { CircularError, UnwritableError } from "./unwritable.js";
+import { UnwritableError } from "./unwritable.js";
 
 type Fields = Record<string, unknown>;
 
@@ -78,7 +78,7 @@ export class JsonWriter {
         return undefined;
       case "object": {
         if (value === null) return null;
-        if (this.#ancestors.includes(value)) throw new CircularError("it contains itself");
+        if (this.#ancestors.includes(value)) throw new UnwritableError("it contains itself");
         this.#ancestors.push(value);
         const plain = this.#convertObject(value);
         this.#ancestors.pop();

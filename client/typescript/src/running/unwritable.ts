@@ -2,6 +2,3 @@
 export class UnwritableError extends Error {
   override name = "UnwritableError";
 }
-
-/** Unlike the others, such a value cannot stand for work that is still to be done. */
-export class CircularError extends UnwritableError {}

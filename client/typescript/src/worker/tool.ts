@@ -157,7 +157,6 @@ export function serve<Input>(
     policy: {
       toolName: name,
       isRead: effect === Effect.READ,
-      isInLedger: effect !== Effect.READ,
       revealErrors: revealErrors ?? worker.revealErrors,
       log: worker.log,
       adaptOutput: isRunnable ? blocksAsContent : undefined,
